@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Generator, Tensor
 
 from shallow_ext import functional
-from shallow_ext.estimators.arrays import as_tensor, generator_from
+from shallow_ext.fitting.arrays import as_tensor, generator_from
 from shallow_ext.functional.update import ContrastiveOptimizer
 
 _FLOATS = (np.float64, np.float32)

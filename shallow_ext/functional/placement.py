@@ -15,22 +15,33 @@ def _distance_blocks(points: Tensor, centers: Tensor) -> Iterator[Tensor]:
 
 
 def _nearest(points: Tensor, centers: Tensor) -> Tensor:
-    return torch.cat([block.min(1).indices for block in _distance_blocks(points, centers)])
+    """Each point's nearest centre, and of equally near ones the first."""
+    blocks = _distance_blocks(points, centers)
+    if points.is_cpu:  # NumPy's argmin is vectorised, and torch's is not
+        return torch.cat([torch.from_numpy(block.numpy().argmin(1)) for block in blocks])
+    return torch.cat([block.argmin(1) for block in blocks])
+
+
+def distinct(points: Tensor) -> Tensor:
+    """Without repeats, in their order. It compares all pairs."""
+    return points[_nearest(points, points) == torch.arange(len(points), device=points.device)]
 
 
 def _distinct_sample(
-    points: Tensor, count: int, spread: bool, generator: Generator | None
+    points: Tensor, count: int, growth: float | None, generator: Generator | None
 ) -> Tensor:
-    """Up to `count` different points. With `spread` the far ones are likelier, as in k-means++."""
+    """Up to `count` different points. With `growth` the far ones are likelier, as in k-means++."""
     gaps = torch.full_like(points[:, 0], torch.finfo(points.dtype).max)
     chosen = points[:0]
-    while len(chosen) < count and (left := int(gaps.count_nonzero())):
+    while left := int(gaps.count_nonzero()):
         # Growing by a share at a time takes O(log count) passes over the points.
-        wanted = min(len(chosen) // 8 + 1 if spread else count, count - len(chosen), left)
+        wanted = min(int(len(chosen) * growth) + 1 if growth else count, count - len(chosen), left)
         clocks = torch.empty_like(gaps).exponential_(generator=generator)
-        scores = (gaps.log() if spread else gaps.sign().log()) - clocks.log()
-        fresh = points[scores.topk(wanted).indices].unique(dim=0)
+        scores = (gaps.log() if growth else gaps.sign().log()) - clocks.log()
+        fresh = distinct(points[scores.topk(wanted).indices])
         chosen = torch.cat([chosen, fresh])
+        if len(chosen) == count:
+            break
         gaps = gaps.minimum(torch.cat([d.amin(1) for d in _distance_blocks(points, fresh)]))
     return chosen
 
@@ -55,8 +66,13 @@ def place_centers(
     iterations: int,
     generator: Generator | None,
     exactly: bool = True,
+    growth: float = 0.125,
 ) -> Tensor:
-    """`count` different centres for finite points (N, D), or fewer if need be and not `exactly`."""
+    """`count` different centres for finite points (N, D), or fewer if need be and not `exactly`.
+
+    k-means draws its first centres in rounds, each adding the share `growth`. More is quicker, and
+    likelier to put two in one cluster.
+    """
     if method not in ("kmeans", "sample"):
         raise ValueError(f"method is {method!r}, but must be 'kmeans' or 'sample'")
     # More points than this move the centres little, and would make the cost grow with N.
@@ -66,7 +82,7 @@ def place_centers(
         order = torch.randperm(len(points), generator=generator, device=points.device)
         candidates.insert(0, points[order[:enough]])
     for pool in candidates:
-        centers = _distinct_sample(pool, count, method == "kmeans", generator)
+        centers = _distinct_sample(pool, count, growth if method == "kmeans" else None, generator)
         if len(centers) == count or (pool is points and not exactly):
             return _lloyd(pool, centers, iterations) if method == "kmeans" else centers
     raise ValueError(
