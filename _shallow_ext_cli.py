@@ -1,6 +1,8 @@
 """The arguments of `shallow-ext`. Outside the package, so that parsing them does not load torch."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -148,8 +150,7 @@ def _cause(error: Exception) -> str:
     return "out of memory" if isinstance(error, MemoryError) else str(error)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments, argparse.Namespace(device="auto", seed=0, json=False))
+def _run(options: argparse.Namespace, once_loaded: Callable[[], None]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a title may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
@@ -159,7 +160,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             from shallow_ext.cli import launch
 
-            launch.run(options)
+            job = launch.prepare(options)
+            once_loaded()
+            job()
             sys.stdout.flush()
         except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -178,3 +181,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(f"shallow-ext: error: {_cause(error)}", file=sys.stderr)
             return 1
     return 0
+
+
+def _run_as_process(options: argparse.Namespace) -> int:
+    """Skips collecting garbage while torch loads, and taking torch apart at exit. Both are slow."""
+    status = None
+
+    def start_collecting() -> None:
+        gc.freeze()
+        gc.enable()
+
+    @atexit.register  # before any library's handler, so that it runs after them all
+    def leave() -> None:
+        if status == 0:
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(0)
+
+    gc.disable()
+    status = _run(options, start_collecting)
+    return status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status. Without `arguments`, the process is taken to end with it."""
+    options = _parser().parse_args(arguments, argparse.Namespace(device="auto", seed=0, json=False))
+    return _run_as_process(options) if arguments is None else _run(options, lambda: None)

@@ -24,6 +24,7 @@ SUITES = {
     "training": "training.cases",
     "interfaces": "interfaces.cases",
     "sweep": "sweep.cases",
+    "commands": "commands.cases",
 }
 DEFAULT_SUITES = ["gibbs", "rbf_linear", "rbf", "training"]
 

@@ -1,18 +1,19 @@
-"""What the commands share: printing for people or for scripts, and the device."""
+"""Printing results, for people or for scripts."""
 
 import json
 import math
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-import torch
 from tqdm import tqdm
+
+if TYPE_CHECKING:  # not every command needs it
+    import pandas as pd
 
 
 def _plain(value: Any) -> Any:
     """As JSON can hold it: tables as lists of rows, and null for NaN."""
-    if isinstance(value, pd.DataFrame):
+    if hasattr(value, "to_dict"):
         value = value.to_dict("records")
     if isinstance(value, dict):
         return {name: _plain(inner) for name, inner in value.items()}
@@ -36,7 +37,7 @@ class Console:
     def record(self, **results: Any) -> None:
         self._results |= results
 
-    def table(self, name: str, frame: pd.DataFrame, digits: int = 4) -> None:
+    def table(self, name: str, frame: "pd.DataFrame", digits: int = 4) -> None:
         self.record(**{name: frame})
         if not self._as_json:
             text = frame.to_string(
@@ -51,14 +52,3 @@ class Console:
     def finish(self) -> None:
         if self._as_json and not self.silent:
             print(json.dumps(_plain(self._results), allow_nan=False))
-
-
-def usable_device(name: str) -> str:
-    if name == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        torch.ones(1, device=name).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).splitlines()[0][:200]
-        raise ValueError(f"--device {name} cannot be used ({reason}); try --device cpu") from None
-    return name

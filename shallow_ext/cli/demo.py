@@ -1,5 +1,7 @@
 """`shallow-ext demo`."""
 
+import statistics
+import time
 from argparse import Namespace
 from collections.abc import Callable
 from types import ModuleType
@@ -7,20 +9,24 @@ from typing import Any
 
 import pandas as pd
 import torch
-from torch.utils.benchmark import Timer
 
 from shallow_ext import RBM, Ratings, RBFNet, Recommender, functional, reference
-from shallow_ext.cli import rbf
+from shallow_ext.cli import classic
 from shallow_ext.cli.console import Console
 from shallow_ext.cli.rbm import split
 from shallow_ext.generated import long_tail_ratings
 
 
-def _milliseconds(job: Callable[[ModuleType], Any], module: ModuleType) -> float:
-    timer = Timer(
-        "job(module)", globals={"job": job, "module": module}, num_threads=torch.get_num_threads()
-    )
-    return 1e3 * timer.blocked_autorange(min_run_time=0.4).median
+def _milliseconds(job: Callable[[ModuleType], Any], module: ModuleType, device: str) -> float:
+    """The median call of a tenth of a second's, and of at least three."""
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < 0.1:
+        start = time.perf_counter()
+        job(module)
+        if torch.device(device).type != "cpu":
+            torch.accelerator.synchronize(device)
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
 
 
 def _speeds(frame: pd.DataFrame, device: str) -> pd.DataFrame:
@@ -41,7 +47,7 @@ def _speeds(frame: pd.DataFrame, device: str) -> pd.DataFrame:
         ),
     }
     times = [
-        (name, _milliseconds(job, functional), _milliseconds(job, reference))
+        (name, _milliseconds(job, functional, device), _milliseconds(job, reference, device))
         for name, job in jobs.items()
     ]
     table = pd.DataFrame(times, columns=["work", "fused ms", "reference ms"])
@@ -50,9 +56,7 @@ def _speeds(frame: pd.DataFrame, device: str) -> pd.DataFrame:
 
 def run(options: Namespace, out: Console) -> None:
     out.say("All data in this demo is generated.\n\n1. An RBF network", generated=True)
-    rbf.classic(
-        Namespace(**vars(options), centers=None, epochs=None, kernel="gaussian", plot=None), out
-    )
+    classic.train(options, out)
 
     frame = pd.DataFrame(long_tail_ratings(1000, 1700, 100_000, options.seed))
     train, test = split(frame, 0.2, options.seed)

@@ -2,12 +2,13 @@
 
 import os
 from argparse import Namespace
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from shallow_ext.cli.console import Console
 from shallow_ext.files.atomic import check_writable
-from shallow_ext.files.export import write_csv
+
+if TYPE_CHECKING:  # not every command needs it
+    import pandas as pd
 
 _INPUTS = ("train", "test", "table", "model", "titles")
 _OUTPUTS = ("save", "plot", "csv")
@@ -28,9 +29,11 @@ def check_outputs(options: Namespace) -> None:
         plots.picture_format(options.plot)
 
 
-def deliver(options: Namespace, out: Console, name: str, frame: pd.DataFrame) -> None:
+def deliver(options: Namespace, out: Console, name: str, frame: "pd.DataFrame") -> None:
     """To the CSV file if one was asked for, and otherwise to the console."""
     if options.csv:
+        from shallow_ext.files.export import write_csv
+
         write_csv(frame, options.csv)
         out.say(f"Wrote {len(frame):,} {name} to {options.csv}", csv=options.csv, rows=len(frame))
     else:

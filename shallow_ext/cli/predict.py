@@ -9,6 +9,7 @@ from shallow_ext.cli.console import Console
 from shallow_ext.cli.outputs import deliver
 from shallow_ext.files import storage
 from shallow_ext.files.ratings import read_pairs
+from shallow_ext.fitting.models import Classifier, Regressor, load_any
 from shallow_ext.recommender.model import KIND
 
 
@@ -18,18 +19,15 @@ def _liked(options: Namespace) -> pd.DataFrame:
 
 
 def _targets(options: Namespace) -> pd.DataFrame:
-    from shallow_ext.estimators import RBFClassifier, load_rbf
-
-    model = load_rbf(options.model, options.device)
+    model = load_any(options.model, options.device, Classifier, Regressor)
     names = list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
     table = read_table(options.table, features=names, ignore=options.ignore, header=options.header)
-    x = table if names else table.to_numpy()
-    if isinstance(model, RBFClassifier):
-        chances = model.predict_proba(x)
+    if isinstance(model, Classifier):
+        chances = model.predict_proba(table)
         return pd.DataFrame(
             {"prediction": model.classes_[chances.argmax(1)], "probability": chances.max(1)}
         )
-    values = pd.DataFrame(model.predict(x))
+    values = pd.DataFrame(model.predict(table))
     return (
         values.add_prefix("prediction_")
         if values.shape[1] > 1

@@ -1,61 +1,15 @@
-"""`shallow-ext rbf`: trains on a table, or on the classic example."""
+"""`shallow-ext rbf TABLE`."""
 
 from argparse import Namespace
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
-from torch.nn.functional import cross_entropy
-from tqdm import trange
 
-from shallow_ext import RBFNet, read_table
+from shallow_ext import read_table
 from shallow_ext.cli.console import Console
-from shallow_ext.generated import three_classes
+from shallow_ext.fitting.models import Classifier, Regressor
 
 _MOST_INTEGER_CLASSES = 30
-
-
-@torch.no_grad()
-def _scores(net: RBFNet, x: Tensor, labels: Tensor) -> dict[str, float]:
-    logits = net(x)
-    return {
-        "loss": cross_entropy(logits, labels).item(),
-        "accuracy": (logits.argmax(1) == labels).double().mean().item(),
-    }
-
-
-def classic(options: Namespace, out: Console) -> None:
-    x, labels = (tensor.to(options.device) for tensor in three_classes(250, options.seed))
-    train, test = (x[:225], labels[:225]), (x[225:], labels[225:])
-    net = RBFNet(2, options.centers or 3, 3, options.kernel, device=options.device)
-    optimizer = torch.optim.Adam(net.parameters(), 0.01)
-    out.say(f"Training {net.rbf.out_features} centres on 225 generated points in 3 classes.")
-
-    def circles() -> Tensor:
-        return torch.cat([net.rbf.centers, net.rbf.sigmas.abs()[:, None]], 1).detach().cpu()
-
-    history, trail = [], [circles()]
-    for epoch in trange(1, (options.epochs or 10) + 1, unit="epoch", leave=False, disable=None):
-        for rows in torch.randperm(225).split(4):
-            optimizer.zero_grad()
-            cross_entropy(net(x[rows]), labels[rows]).backward()
-            optimizer.step()
-        history.append({"epoch": epoch, **_scores(net, *train)})
-        trail.append(circles())
-        out.say("epoch {epoch:>3}  loss {loss:.4f}  accuracy {accuracy:.3f}".format(**history[-1]))
-    scores = _scores(net, *test)
-    out.say(
-        "On 25 test points: loss {loss:.4f}  accuracy {accuracy:.3f}".format(**scores),
-        history=history,
-        test=scores,
-    )
-    if options.plot:
-        from shallow_ext.cli import plots
-
-        plots.moving_centres(
-            x.cpu().numpy(), labels.cpu().numpy(), torch.stack(trail).numpy(), options.plot
-        )
 
 
 def _task(y: pd.Series, asked: str | None) -> str:
@@ -67,9 +21,15 @@ def _task(y: pd.Series, asked: str | None) -> str:
     return asked or ("classify" if few and (y % 1 == 0).all() else "regress")
 
 
-def _on_table(options: Namespace, out: Console) -> None:
-    from shallow_ext.estimators import RBFClassifier, RBFRegressor
+def _r2(y: pd.Series, predicted: np.ndarray) -> float:
+    """As scikit-learn has it, also for a constant target."""
+    error, variance = ((y - predicted) ** 2).mean(), y.var(ddof=0)
+    return float(1 - error / variance if variance else error == 0)
 
+
+def run(options: Namespace, out: Console) -> None:
+    if options.target is None:
+        raise ValueError("name the column to predict with --target")
     x = read_table(options.table, options.target, ignore=options.ignore, header=options.header)
     y = x.pop(x.columns[-1])
     task = _task(y, options.task)
@@ -83,7 +43,7 @@ def _on_table(options: Namespace, out: Console) -> None:
         "progress": None,
     }
     settings |= {"n_centers": options.centers} if options.centers else {}
-    model = RBFClassifier(**settings) if task == "classify" else RBFRegressor(**settings)
+    model = Classifier(**settings) if task == "classify" else Regressor(**settings)
     out.say(
         f"Learning to {task} {y.name!r} from {x.shape[1]} columns and {len(x):,} rows.",
         task=task,
@@ -97,11 +57,12 @@ def _on_table(options: Namespace, out: Console) -> None:
         held[:] = False
     model.fit(x[~held], y[~held])
     if held.any():
-        score = model.score(x[held], y[held])
-        name, baseline = "r2", ""
+        predicted = model.predict(x[held])
         if task == "classify":
-            name, commonest = "accuracy", (y[held] == y[~held].mode()[0]).mean()
-            baseline = f" (the commonest class: {commonest:.4f})"
+            name, score = "accuracy", float((y[held] == predicted).mean())
+            baseline = f" (the commonest class: {(y[held] == y[~held].mode()[0]).mean():.4f})"
+        else:
+            name, score, baseline = "r2", _r2(y[held], predicted), ""
         out.say(
             f"On {held.sum():,} held-out rows: {name} {score:.4f}{baseline}", test={name: score}
         )
@@ -112,13 +73,3 @@ def _on_table(options: Namespace, out: Console) -> None:
     if options.save:
         (model.fit(x, y) if held.any() else model).save(options.save, {"target": y.name})
         out.say(f"Saved the model, fitted to all rows, to {options.save}", saved=options.save)
-
-
-def run(options: Namespace, out: Console) -> None:
-    if options.table is None:
-        if options.save or options.target:
-            raise ValueError("--save and --target need a table")
-        return classic(options, out)
-    if options.target is None:
-        raise ValueError("name the column to predict with --target")
-    return _on_table(options, out)

@@ -3,12 +3,15 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn import datasets
+from support.launch import torchrun
 
 from _shallow_ext_cli import main
 from shallow_ext import Recommender
+from shallow_ext.estimators import RBFClassifier, RBFRegressor, load_rbf
 from shallow_ext.generated import long_tail_ratings
 
 
@@ -132,3 +135,56 @@ def test_ctrl_c_leaves_the_earlier_model(run, monkeypatch):
 def test_help_does_not_load_torch():
     script = "import sys, _shallow_ext_cli as c; sys.modules['torch'] = None; c.main(['rbm', '-h'])"
     assert "--recipe" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+@pytest.mark.parametrize(
+    ("target", "kind", "name"), [("kind", RBFClassifier, "accuracy"), ("y", RBFRegressor, "r2")]
+)
+def test_the_command_and_the_estimator_agree(run, target, kind, name):
+    x = pd.read_csv("iris.csv").assign(y=np.arange(150) / 7)
+    y, x = x[target], x.iloc[:, :4]
+    x.assign(**{target: y}).to_csv("table.csv", index=False)
+    score = run(f"rbf table.csv --target {target} --save model --json")["test"][name]
+    held = np.random.default_rng(0).permutation(150) < 30
+    assert score == pytest.approx(kind().fit(x[~held], y[~held]).score(x[held], y[held]))
+    saved, fitted = load_rbf("model"), kind().fit(x, y)
+    assert vars(saved).keys() == {*vars(fitted), "notes_"}
+    assert saved.predict(x).tolist() == pytest.approx(fitted.predict(x).tolist())
+
+
+def test_a_model_without_names_needs_its_number_of_columns(run):
+    RBFRegressor().fit(np.eye(3), [1, 2, 3]).save("model")
+    assert "4 columns, but the model needs 3" in run("predict model iris.csv --ignore 5", status=1)
+
+
+@pytest.mark.parametrize(
+    ("command", "unneeded"),
+    [("info", "pandas"), ("rbf --epochs 1", "pandas"), ("rbf iris.csv --target kind", "sklearn")],
+)
+def test_as_a_process_without_needless_imports(run, command, unneeded):
+    script = f"""
+import atexit, sys, _shallow_ext_cli
+sys.modules.update(dict.fromkeys(["{unneeded}", "torch._dynamo"]))
+status = _shallow_ext_cli.main()
+atexit.register(print, "handlers still run", end="")
+sys.exit(status)"""
+    text = subprocess.check_output([sys.executable, "-c", script, *command.split()], text=True)
+    assert text == run(command) + "handlers still run"
+
+
+def test_a_process_that_fails_says_so(run):
+    done = subprocess.run([sys.executable, "-m", "shallow_ext", "rbm", "no"], capture_output=True)
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert b"no: No such file" in done.stderr
+
+
+def test_two_processes_report_and_save_once_what_one_would(run):
+    command = "rbm ratings.csv --test-share 0.2 --epochs 5 --device cpu --json --save"
+    text = torchrun(*f"-m shallow_ext {command} two".split())
+    two, one = json.loads(text), run(f"{command} one")
+    for table in ("history", "scores"):
+        pd.testing.assert_frame_equal(pd.DataFrame(two[table]), pd.DataFrame(one[table]))
+    pairs = pd.read_csv("ratings.csv")
+    assert Recommender.load("two").predict(pairs) == pytest.approx(
+        Recommender.load("one").predict(pairs), abs=1e-5
+    )
