@@ -22,8 +22,6 @@ _UNIT_SEPARATOR = "\x1f"  # stands in for "::", since pandas' quick parser takes
 # Of two that fit equally well the first wins, so the commas in "1;2;3,5" are decimal.
 _DELIMITERS = (_UNIT_SEPARATOR, "\t", ";", ",", "|", " ")
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
-
-
 _SPACE_IN_THOUSANDS = re.compile(r"(?<=\d)\s(?=\d{3}\b)")
 
 
@@ -48,12 +46,13 @@ class Row(NamedTuple):
 def _read_text(path: PathLike) -> str:
     if (size := Path(path).stat().st_size) <= MAX_BYTES:
         with open(path, "rb") as file:
-            data = (
-                file.read() if size else b"".join(islice(iter(lambda: file.read(2**20), b""), 4097))
-            )
+            pieces = islice(iter(lambda: file.read(2**20), b""), MAX_BYTES // 2**20 + 1)
+            data = file.read() if size else b"".join(pieces)
         size = len(data)  # a pipe shows its size only now
     if size > MAX_BYTES:
         raise ValueError(f"{path} is larger than the limit of {MAX_BYTES // 2**30} GiB; split it")
+    if not data:  # which the decoder would log as a failure
+        return ""
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
     if text is None or "\0" in text:
         raise ValueError(f"{path} is not a text file; unpack it, or save it as CSV")

@@ -5,7 +5,8 @@ import warnings
 import pandas as pd
 
 from shallow_ext.files.atomic import PathLike
-from shallow_ext.files.delimited import DelimitedFile, Row, is_number, simplified
+from shallow_ext.files.delimited import DelimitedFile, Row, simplified
+from shallow_ext.files.header import Top, given_names
 
 Column = str | int | None
 
@@ -42,34 +43,12 @@ def _recognised(row: Row, role: str) -> list[int]:
     return [place for place, cell in enumerate(cells) if cell == best]
 
 
-def _find_header(file: DelimitedFile, choices: dict[str, Column]) -> Row | None:
-    """The last row before the data that names a column."""
-    given = {simplified(c) for c in choices.values() if isinstance(c, str) and not c.isdecimal()}
-    header = None
-    for row in file.head:
-        whole = len(row.cells) >= file.width and row.filled() >= len(choices)
-        if whole and any(map(is_number, row.cells)) and (header or file.delimiter != " "):
-            break
-        names = given & set(map(simplified, row.cells))
-        known = sum(bool(_recognised(row, role)) for role in choices) + len(names)
-        if (
-            row.filled() >= 2
-            and not any(map(is_number, row.cells))
-            and known >= (1 if whole else 2)
-        ):
-            header = row
-            if known >= len(choices) and len(row.cells) == file.width:
-                break
-    return header
-
-
 def _advice(choices: dict[str, Column]) -> str:
     return "name the columns with " + ", ".join(f"{role}= (--{role}-column)" for role in choices)
 
 
-def _locate(file: DelimitedFile, choices: dict[str, Column]) -> tuple[Row | None, list[int]]:
-    """The header if there is one, and the place of each role's column."""
-    header = _find_header(file, choices)
+def _locate(file: DelimitedFile, header: Row | None, choices: dict[str, Column]) -> list[int]:
+    """The place of each role's column."""
     places = []
     for default, (role, choice) in enumerate(choices.items()):
         if choice is not None:
@@ -83,30 +62,25 @@ def _locate(file: DelimitedFile, choices: dict[str, Column]) -> tuple[Row | None
             raise file.error(header.line, f"{problem}; {_advice(choices)}")
     if len(set(places)) < len(places):
         raise ValueError(f"{file.path}: one column has two roles; {_advice(choices)}")
-    return header, places
-
-
-def _first_data_row(file: DelimitedFile) -> Row:
-    """Only a title, which is text in one cell, is skipped."""
-    for row in file.head:
-        if any(map(is_number, row.cells)) or (row.filled() > 1 and file.delimiter != " "):
-            return row
-    return file.head[0]
+    return places
 
 
 def _read_roles(file: DelimitedFile, choices: dict[str, Column]) -> list[pd.Series]:
     """The cells of each role's column."""
-    header, places = _locate(file, choices)
-    first = header or _first_data_row(file)
-    if header is None and "rating" in choices and not any(map(is_number, first.cells)):
-        if None in choices.values():
-            problem = (
-                f"{', '.join(first.cells)} is neither a rating nor a header with the usual names"
-            )
-            raise file.error(first.line, f"{problem}; {_advice(choices)}")
-        header = first
-    cells = file.read(first, header is not None, text=places)
-    return [cells[place] for place in places]
+    wanted = [[*_NAMES[role], *given_names([choice])] for role, choice in choices.items()]
+    top = Top(file, wanted, ids=True)
+    header = top.named_header()
+    # Only a rating has to be a number, so only its file can show a header that has other names.
+    # Cut at its spaces, a title looks just like one.
+    if header is None and "rating" in choices and file.delimiter != " ":
+        header = top.unnamed_header()
+        if header and None in choices.values():
+            cells = ", ".join(header.cells)
+            problem = f"{cells} is neither a rating nor a header with the usual names"
+            raise file.error(header.line, f"{problem}; {_advice(choices)}")
+    places = _locate(file, header, choices)
+    table = file.read(header or top.first_data_row(), header is not None, text=places)
+    return [table[place] for place in places]
 
 
 def read_ratings(

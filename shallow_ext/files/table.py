@@ -6,42 +6,7 @@ import pandas as pd
 
 from shallow_ext.files.atomic import PathLike
 from shallow_ext.files.delimited import DelimitedFile, Row, is_number, simplified
-
-
-def _is_mostly_text(row: Row) -> bool:
-    return 2 * sum(map(is_number, row.cells)) < row.filled()
-
-
-def _first_full_row(file: DelimitedFile, names: Sequence[str]) -> int:
-    """Its place in `head`. The rows before it are a title: short, and not all numbers."""
-
-    def is_full(row: Row) -> bool:
-        return len(row.cells) >= file.width and row.filled() >= min(file.width, 2)
-
-    wanted = {simplified(name) for name in names if not name.isdecimal()}
-    for place, row in enumerate(file.head):
-        if is_full(row) and wanted & set(map(simplified, row.cells)):
-            return place
-        if is_full(row) and not _is_mostly_text(row):
-            break  # the data has begun, so a later match is only a label
-    for place, row in enumerate(file.head):
-        if is_full(row) or all(is_number(cell) for cell in row.cells if cell):
-            return place
-    return 0
-
-
-def _is_header(row: Row, below: list[Row], names: Sequence[str]) -> bool:
-    """Whether the row has an expected name, or text above a column of numbers."""
-    # A little text among numbers is likelier a slip in the data.
-    expected, mostly_text = set(map(simplified, names)), _is_mostly_text(row)
-    for column, cell in enumerate(row.cells):
-        if cell and not is_number(cell):
-            if simplified(cell) in expected:
-                return True
-            under = [other.cells[column] for other in below if column < len(other.cells)]
-            if mostly_text and 2 * sum(map(is_number, under)) >= len(under):
-                return True
-    return False
+from shallow_ext.files.header import Top, given_names
 
 
 def _column_names(file: DelimitedFile, header: Row | None) -> list[str]:
@@ -72,11 +37,10 @@ def read_table(
     `header` says whether the first row holds names; None looks at the file.
     """
     file = DelimitedFile(path, columns=1)
-    expected = [name for name in (target, *(features or ())) if isinstance(name, str)]
-    first, *below = file.head[_first_full_row(file, expected) :]
-    names_row = (
-        first if (_is_header(first, below, expected) if header is None else header) else None
-    )
+    top = Top(file, [[name] for name in given_names([target, *(features or ())])], ids=False)
+    names_row = None
+    if header is None or header:
+        names_row = top.named_header() or (top.first_full_row() if header else top.unnamed_header())
     names = _column_names(file, names_row)
     targets = [] if target is None else [file.column(target, names_row, "target")]
     skipped = {*targets, *(file.column(name, names_row, "ignored") for name in ignore)}
@@ -93,7 +57,9 @@ def read_table(
         names = [renamed.get(place, name) for place, name in enumerate(names)]
     if not places:
         raise ValueError(f"{path} has no feature columns")
-    cells = file.read(first, names_row is not None, text=targets, numeric=places)
+    cells = file.read(
+        names_row or top.first_data_row(), names_row is not None, text=targets, numeric=places
+    )
     if cells.empty:
         raise ValueError(f"{path} has no rows of data")
     for place in places:

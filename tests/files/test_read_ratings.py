@@ -50,6 +50,7 @@ def read(tmp_path):
         "Exported,2024\n" + HEADED,
         "My ratings 2024\n" + HEADED.replace(",", " "),
         "My ratings\n" + PLAIN,
+        "My own list\n" + PLAIN.replace(",", " "),
         "1.0,10.0,0.5\n1.0,20.0,3.5\n2.0,10.0,4.0\n",
         "sep=;\n" + HEADED.replace(",", ";"),
     ],
@@ -113,9 +114,10 @@ def test_options_name_the_columns(read):
         (b"PK\x03\x04\x00\x00", "not a text file"),
     ],
 )
-def test_errors_name_the_cause(read, content, message):
+def test_errors_name_the_cause(read, content, message, caplog):
     with pytest.raises(ValueError, match=message):
         read(content)
+    assert not caplog.records
 
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):

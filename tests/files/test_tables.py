@@ -39,6 +39,13 @@ def test_without_a_header_the_first_row_is_kept(read):
     assert read("2,8\n5,12\n", features=["a", "b"]) == {"a": [2, 5], "b": [8, 12]}
 
 
+@pytest.mark.parametrize("title", ["Measurements", "Exported,2024"])
+@pytest.mark.parametrize("names", ["", "a,b,c,d,e\n"])
+def test_a_title_is_skipped_whatever_follows(read, title, names):
+    found = read(f"{title}\n{names}1,2,3,4,5\n6,7,8,9,0\n", 5)
+    assert list(found.values()) == [[1, 6], [2, 7], [3, 8], [4, 9], [5, 0]]
+
+
 @pytest.mark.parametrize(
     "column", ["1,200.5 2,000 0.5", "1.200,5 2.000 0,5", "1\xa0200,5 2\xa0000 0,5"]
 )
@@ -68,6 +75,7 @@ def test_features_are_picked_by_name(read):
         (TABLE + "5,?,y\n", "kind", r"line 4: in column 'b', the value '\?' is not a number"),
         (TABLE + "5,,y\n", "kind", "line 4: in column 'b', the value is missing"),
         (TABLE + "5,6,\n", "kind", "line 4: the target is missing"),
+        ("T,2\nI,5,12\nD,4,11\n", 1, "line 1: in column '3', the value is missing"),
         ("1,?,3\n4,5,6\n7,8,9\n", 3, "line 1: in column '2'"),
         ("x,y\n1,0.5\n2,1.5\n3,n/a\n", "y", "line 4: the target 'n/a' is not a number"),
         ("x,y\n1,5\n2,15\n3,7\n4,8\n5,?\n", "y", r"line 6: the target '\?' is not a number"),
