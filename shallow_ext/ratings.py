@@ -242,3 +242,20 @@ class Ratings:
 
     def __repr__(self) -> str:
         return f"Ratings(shape={self.shape}, nnz={self.nnz}, device='{self.device}')"
+
+
+def item_totals(ratings: Ratings) -> Tensor:
+    """Two rows of float64 on the CPU: each item's sum of values, and its number of ratings."""
+    size = ratings.shape[1]
+    totals = torch.zeros(2, size, dtype=torch.float64, device="cpu")
+    for items, values in zip(ratings.items.split(2**20), ratings.values.split(2**20), strict=True):
+        items = items.cpu()
+        totals[0] += items.bincount(values.cpu().double(), size)
+        totals[1] += items.bincount(minlength=size)
+    return totals
+
+
+def smoothed_means(likes: Tensor, counts: Tensor) -> Tensor:
+    """Each item's share of likes, drawn toward the overall share, which an unrated item gets."""
+    overall = (likes.sum() + 1) / (counts.sum() + 2)
+    return (likes + 5 * overall) / (counts + 5)

@@ -18,7 +18,10 @@ def check_writable(path: PathLike) -> None:
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
-    if not os.access(target if target.exists() else target.parent, os.W_OK):
+    needed = [target] if target.exists() else []
+    if target.is_file() or not needed:  # its draft goes beside it
+        needed.append(target.parent)
+    if not all(os.access(place, os.W_OK) for place in needed):
         raise PermissionError(f"cannot write {path}: permission denied")
 
 

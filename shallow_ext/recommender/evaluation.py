@@ -5,9 +5,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from shallow_ext.ratings import Ratings
+from shallow_ext.ratings import Ratings, item_totals, smoothed_means
 from shallow_ext.recommender.ranking import top_items
-from shallow_ext.recommender.table import Table, check_columns, item_counts, stars_of
+from shallow_ext.recommender.table import Table, check_columns, stars_of
 
 Scores = dict[str, float]
 TOP = 10
@@ -75,11 +75,9 @@ class HeldOut:
         }
 
     def baselines(self) -> dict[str, Scores]:
-        likes, counts = item_counts(self.table.liked(self.table.stars))
-        overall = (likes.sum() + 1) / (counts.sum() + 2)
-        # One more entry, for an unknown item.
-        means = torch.cat([(likes + 5 * overall) / (counts + 5), overall[None]])
-        popularity = torch.cat([likes, likes.new_zeros(1)])
+        totals = item_totals(self.table.liked(self.table.stars))
+        popularity, counts = torch.nn.functional.pad(totals, (0, 1))  # the last is an unknown item
+        means = smoothed_means(popularity, counts)
 
         def ranked_by(scores: Tensor) -> Scores:
             order = scores[:-1].argsort(descending=True, stable=True)

@@ -12,8 +12,8 @@ from torch import Generator, Tensor, nn
 
 from shallow_ext.functional.likelihood import visible_logits
 from shallow_ext.layers.rbm import RBM
-from shallow_ext.ratings import Ratings
-from shallow_ext.recommender.table import Table, item_counts, weight_decay_for
+from shallow_ext.ratings import Ratings, item_totals
+from shallow_ext.recommender.table import Table, weight_decay_for
 from shallow_ext.training import Recipe, train_rbm
 
 _SHRINK = 3  # an effect is a mean as if over this many more ratings, all average
@@ -82,7 +82,7 @@ class Preference(nn.Module):
         liked = table.liked(stars)
         if recipe:
             train_rbm(self.rbm, liked, recipe, **options)
-        users, counts = stars.users().int(), item_counts(stars)[1]
+        users, counts = stars.users().int(), item_totals(stars)[1].float()
         for kind, values in enumerate((stars.values, liked.values)):
             spread, mean = torch.std_mean(values, correction=0)
             self.scales[kind] = torch.stack([mean, spread.clamp_min(1e-3)])

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from shallow_ext.layers.rbm import RBM
-from shallow_ext.ratings import Ratings
-from shallow_ext.recommender.table import item_counts, weight_decay_for
+from shallow_ext.ratings import Ratings, item_totals
+from shallow_ext.recommender.table import weight_decay_for
 from shallow_ext.training import Recipe, train_rbm
 
 # Such an RBM costs users × items, so it has units only for the most liked items. The rest, which
@@ -49,7 +49,7 @@ def top_items(
 
 
 def modelled_count(liked: Ratings) -> int:
-    often = int((item_counts(liked)[0] >= 5).sum())
+    often = int((item_totals(liked)[0] >= 5).sum())
     return min(max(often, 1000), MOST_MODELLED, liked.shape[1])
 
 
@@ -66,12 +66,11 @@ class Ranking(nn.Module):
             self.rbm = RBM(modelled, hidden, missing_as=0.0, dtype=torch.float32)
         self.register_buffer("order", torch.arange(items))
         self.register_buffer("prior", torch.zeros(modelled, dtype=torch.float32))
-
         self.register_buffer("usual_likes", torch.tensor(1))
 
     def fit(self, liked: Ratings, epochs: int | None, **options: Any) -> None:
         """`options` go to the trainer."""
-        likes, self.order = item_counts(liked)[0].sort(descending=True, stable=True)
+        likes, self.order = item_totals(liked)[0].sort(descending=True, stable=True)
         self.prior.copy_(((likes[: self.rbm.nv] + 0.5) / (len(liked) + 1)).logit())
         units = self._units(liked)
         units = units[units.counts() >= 2]  # one like says nothing about what goes with what

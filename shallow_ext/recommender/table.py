@@ -82,14 +82,6 @@ class Table:
         return rows if (users >= 0).all() else rows.where((users >= 0)[rows.users()])
 
 
-def item_counts(ratings: Ratings) -> tuple[Tensor, Tensor]:
-    """For each item: the sum of its values, and the number of its ratings."""
-    size = ratings.shape[1]
-    return ratings.items.bincount(ratings.values, size).float(), ratings.items.bincount(
-        minlength=size
-    )
-
-
 def weight_decay_for(ratings: Ratings) -> float:
     """Gradients are means over users, so the same prior on the weights is less decay for more."""
     return min(10 / len(ratings), 0.02)

@@ -32,7 +32,7 @@ class Checkpoint:
     def __init__(
         self, path: PathLike, rbm: RBM, recipe: Recipe, tables: list[Ratings], team: Team
     ) -> None:
-        self._path, self._team = path, team
+        self.path, self._team = path, team
         # What must match for a run to continue exactly. Unless annealed, it may be lengthened.
         self._run = asdict(recipe) | {
             "epochs": recipe.epochs if recipe.anneal else None,
@@ -46,8 +46,8 @@ class Checkpoint:
         found: Any = None
         if self._team.rank == 0:
             try:
-                check_writable(self._path)
-                found = storage.load(self._path, _KIND) if Path(self._path).exists() else None
+                check_writable(self.path)
+                found = storage.load(self.path, _KIND) if Path(self.path).exists() else None
             except (OSError, ValueError) as error:
                 found = error  # raised on every rank, or the others would wait for ever
         found = self._team.from_first(found)
@@ -58,11 +58,11 @@ class Checkpoint:
             if found.settings.get(name) != value:
                 change = "" if name == "data" else f" ({found.settings.get(name)}, not {value})"
                 raise ValueError(
-                    f"the checkpoint {self._path} comes from a run with other {name}{change}; "
+                    f"the checkpoint {self.path} comes from a run with other {name}{change}; "
                     "match it, or name another file"
                 )
         return found
 
     def write(self, settings: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
         if self._team.rank == 0:
-            storage.save(self._path, storage.Saved(_KIND, self._run | settings, tensors))
+            storage.save(self.path, storage.Saved(_KIND, self._run | settings, tensors))

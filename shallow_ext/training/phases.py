@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from shallow_ext.layers.rbm import RBM
-from shallow_ext.ratings import Ratings, offsets_of
+from shallow_ext.ratings import Ratings, item_totals, offsets_of, smoothed_means
 from shallow_ext.reference.rbm import Visible
 from shallow_ext.training.shard import Batch
 from shallow_ext.training.team import Team
@@ -68,13 +68,8 @@ def implicit_phases(rbm: RBM, batch: Batch, k: int, generator: Generator) -> Pha
 @torch.no_grad()
 def set_biases(rbm: RBM, ratings: Ratings, total_users: int, implicit: bool, team: Team) -> None:
     """Sets b to each item's log-odds of being liked, drawn a little toward the overall rate."""
-    totals = torch.zeros(2, rbm.nv, dtype=torch.float64, device="cpu")
-    for items, values in zip(ratings.items.split(2**20), ratings.values.split(2**20), strict=True):
-        items = items.cpu()
-        totals[0] += items.bincount(values.cpu().double(), rbm.nv)
-        totals[1] += items.bincount(minlength=rbm.nv)
+    totals = item_totals(ratings)
     liked, rated = team.total(totals.to(ratings.device) if team.size > 1 else totals)
     if implicit:
         rated = torch.full_like(rated, total_users)
-    overall = (liked.sum() + 1) / (rated.sum() + 2)
-    rbm.b.copy_(((liked + 5 * overall) / (rated + 5)).logit())
+    rbm.b.copy_(smoothed_means(liked, rated).logit())

@@ -196,7 +196,8 @@ def train_rbm(
     tables = [shard.ratings] + ([] if validation is None else [validation])
     file = None if checkpoint is None else Checkpoint(checkpoint, rbm, recipe, tables, team)
     if file and (saved := file.read(None if seed is None else run.seed)):
-        run.resume(saved)
+        with storage.blaming(file.path):
+            run.resume(saved)
     else:
         run.start()
 

@@ -11,6 +11,7 @@ import torch
 from shallow_ext import RBM, Recommender, train_rbm
 from shallow_ext.estimators import RBFClassifier, RBFRegressor
 from shallow_ext.files import storage
+from shallow_ext.files.atomic import check_writable
 
 # Written in format 1, and never to be written again: every later release must read them.
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
@@ -65,3 +66,19 @@ def test_an_interrupted_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         storage.save(tmp_path / "model", storage.Saved("kind", {}, {}))
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"earlier"]
+
+
+def test_a_damaged_checkpoint(tmp_path):
+    whole = (FIXTURES / "checkpoint").read_bytes()
+    (tmp_path / "run").write_bytes(whole.replace(b"velocity.0", b"velocity.9"))
+    ratings = 2 * torch.eye(4).flip(0) - 1
+    with pytest.raises(ValueError, match="run is damaged"):
+        train_rbm(RBM(4, 2, missing_as=0), ratings, epochs=2, checkpoint=tmp_path / "run")
+
+
+def test_a_file_in_a_read_only_folder_is_refused_before_the_work(tmp_path, monkeypatch):
+    (tmp_path / "model").touch()
+    monkeypatch.setattr(os, "access", lambda path, mode: not Path(path).is_dir())
+    with pytest.raises(PermissionError, match="permission denied"):
+        check_writable(tmp_path / "model")
+    check_writable(os.devnull)  # which is written in place
