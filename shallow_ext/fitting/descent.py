@@ -58,12 +58,14 @@ class Descent:
         outputs = raw + (bias - raw.mean(0))
         slope = self._task.slope(outputs, y)
         mean = slope.mean(0)
-        *gradients, for_gains = torch.autograd.grad(raw, [*layers, log_gains], slope.sub_(mean))
+        with torch.enable_grad():  # given `grad_outputs` instead, torch would first import SymPy
+            total = raw.reshape(-1).dot(slope.sub_(mean).reshape(-1))
+        *gradients, for_gains = torch.autograd.grad(total, [*layers, log_gains])
         self._adam.step([*gradients, mean * len(x), for_gains], share)
         return outputs
 
-    def _train(self, epochs: int, held: int = 0, cooling: bool = False) -> None:
-        """On all but the first `held` rows. With `cooling` the rates fall evenly to 0."""
+    def _train(self, epochs: int, held: int = 0, cooling: bool = False, pace: float = 1) -> None:
+        """On all but the first `held` rows. With `cooling` the pace falls evenly to 0."""
         count = len(self._x) - held
         batches = math.ceil(count / _BATCH)
         for epoch in range(epochs):
@@ -72,15 +74,17 @@ class Descent:
             outputs: list[Tensor] = []
             for batch in zip(x.tensor_split(batches), y.tensor_split(batches), strict=True):
                 done = (epoch + len(outputs) / batches) / epochs
-                outputs.append(self._step(*batch, 1 - done if cooling else 1))
+                outputs.append(self._step(*batch, pace * (1 - done if cooling else 1)))
                 if held:
                     self._average.lerp_(self._adam.values, 0.05)
             self.losses.append(self._task.loss(torch.cat(outputs), y).item())
             self._on_epoch()
 
     def run(self, epochs: int) -> None:
-        self._train(epochs // 2)
-        self._train(epochs - epochs // 2, cooling=True)
+        # A long run takes finer steps. At full rates it would mostly learn the noise.
+        pace = min(1, 20 / epochs)
+        self._train(epochs // 2, pace=pace)
+        self._train(epochs - epochs // 2, cooling=True, pace=pace)
 
     def _held_loss(self, held: int) -> float:
         parameters = self._adam.split(self._average)

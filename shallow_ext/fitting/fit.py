@@ -28,7 +28,7 @@ def _centers(x: Tensor, count: int, held: int, generator: Generator) -> Tensor:
     """Off the first `held` rows if the others are enough, so that those stay a fair test."""
     if len(x) <= count:
         return distinct(x)
-    for rows in (x[min(held, len(x) - count) :], x):
+    for rows in (x[min(held, len(x) // 4, len(x) - count) :], x):
         found = place_centers(rows.float(), count, "kmeans", 1, generator, exactly=False, growth=1)
         if len(found) == count:
             break
@@ -74,7 +74,7 @@ def fit_network(
     if width and epochs:  # only the penalty is open, and descent has none
         choice = Choice(scales[0], width, 0)
     else:
-        choice = search(x, y, scales[:1] if width else scales, width, kernel)
+        choice = search(x, y, scales[:1] if width else scales, count, width, kernel)
     x /= choice.scale
     held = 0 if epochs else min(max(len(x) // 5, 320), ridge.MOST_CHECKED)
     centers = _centers(x, count, held, generator)

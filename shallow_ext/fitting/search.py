@@ -93,13 +93,16 @@ def _is_clear(error: float, y: Tensor) -> bool:
     return bool(error < squares.mean() / 2 and squares.sum() ** 2 >= 20 * squares.square().sum())
 
 
-def search(x: Tensor, y: Tensor, scales: list[Tensor], width: float | None, kernel: str) -> Choice:
-    """For centred rows in random order. A given `width` is kept."""
-    for sample in (_SMALL, _LARGE) if len(x) < _LONG_TABLE else (_LARGE,):
+def search(
+    x: Tensor, y: Tensor, scales: list[Tensor], count: int, width: float | None, kernel: str
+) -> Choice:
+    """For centred rows in random order, and up to `count` centres. A given `width` is kept."""
+    samples, few = [_SMALL, _LARGE] if len(x) < _LONG_TABLE else [_LARGE], count < _LARGE.centers
+    for sample in [_LARGE._replace(centers=count)] if few else samples:
         targets = y[: sample.rows] - y[: sample.rows].mean(0)
         choice, error = _walk(x[: sample.rows], targets, sample, scales, width, kernel)
         if len(targets) == len(x) or _is_clear(error, targets):
             break
-    # The best width falls slowly as rows are added: here at half the rate of kernel smoothing.
+    # More rows, and centres with them, bear a narrower width: at half the rate of kernel smoothing.
     shrink = (len(targets) / len(x)) ** (0.5 / (4 + x.shape[1]))
-    return choice if width else choice._replace(width=shrink * choice.width)
+    return choice if width or few else choice._replace(width=shrink * choice.width)

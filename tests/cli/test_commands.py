@@ -159,12 +159,16 @@ def test_a_model_without_names_needs_its_number_of_columns(run):
 
 @pytest.mark.parametrize(
     ("command", "unneeded"),
-    [("info", "pandas"), ("rbf --epochs 1", "pandas"), ("rbf iris.csv --target kind", "sklearn")],
+    [
+        ("info", "pandas"),
+        ("rbf --epochs 1", "pandas"),
+        ("rbf iris.csv --target kind --epochs 5", "sklearn"),
+    ],
 )
 def test_as_a_process_without_needless_imports(run, command, unneeded):
     script = f"""
 import atexit, sys, _shallow_ext_cli
-sys.modules.update(dict.fromkeys(["{unneeded}", "torch._dynamo"]))
+sys.modules.update(dict.fromkeys(["{unneeded}", "torch._dynamo", "sympy"]))
 status = _shallow_ext_cli.main()
 atexit.register(print, "handlers still run", end="")
 sys.exit(status)"""

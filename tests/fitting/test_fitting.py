@@ -120,3 +120,8 @@ def test_the_seed_decides_and_torchs_own_is_left_alone():
     assert (first == again).all()
     assert np.abs(first - other).max() > 0
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_the_width_suits_the_number_of_centres():
+    x = np.random.default_rng(0).uniform(0, 4, (4000, 2))
+    assert held_out_score(RBFClassifier(60), x, x.astype(int).sum(1) % 2, 2000) > 0.93
