@@ -49,26 +49,33 @@ void refuse_stars(const T* values, int64_t count) {
          "rated); binarise star ratings first");
 }
 
+// With more or fewer than two axes, `points` is contiguous.
+StoredMatrix stored(const Tensor& points, const PairTensors& in) {
+  const bool matrix = points.dim() == 2;
+  return {points.const_data_ptr(), matrix ? points.stride(0) : in.features,
+          matrix ? points.stride(1) : 1, in.storage()};
+}
+
 struct Backend {
   explicit Backend(const Tensor&) {}
 
   template <class T>
-  void run(const RbfForward<T>& args) {
+  void run(const RbfForward<T>& args, const StoredPoints& points) {
     const int64_t size = args.storage == Storage::native ? sizeof(T) : 2;
     prefer_huge_pages(args.out, args.pairs.rows * args.pairs.centers * size);
-    kernels<T>().rbf_forward(args);
+    kernels<T>().rbf_forward(args, points);
   }
   template <class T>
-  void run(const RbfBackward<T>& args) {
-    kernels<T>().rbf_backward(args);
+  void run(const RbfBackward<T>& args, const StoredPoints& points) {
+    kernels<T>().rbf_backward(args, points);
   }
   template <class T>
-  void run(const RbfLinearForward<T>& args) {
-    kernels<T>().rbf_linear_forward(args);
+  void run(const RbfLinearForward<T>& args, const StoredPoints& points) {
+    kernels<T>().rbf_linear_forward(args, points);
   }
   template <class T>
-  void run(const RbfLinearBackward<T>& args) {
-    kernels<T>().rbf_linear_backward(args);
+  void run(const RbfLinearBackward<T>& args, const StoredPoints& points) {
+    kernels<T>().rbf_linear_backward(args, points);
   }
   template <class T>
   void run(const Chain<T>& args) {
@@ -134,6 +141,33 @@ void dense_update(Tensor v0, Tensor vk, Tensor ph0, Tensor phk, std::optional<do
 }
 
 }  // namespace
+}  // namespace shallow_ext::cpu
+
+// The CPU kernels read the points as they lie, and convert in a fraction of the time that a call
+// into torch takes.
+template <>
+struct shallow_ext::RbfBridge<shallow_ext::cpu::Backend> {
+  static Tensor converted(const Tensor& tensor, const Placement& from, const Placement& to) {
+    const Tensor source = packed(tensor), out = to.empty(shape_of(tensor));
+    const int64_t count = tensor.numel();
+    if (to.type == ScalarType::Float) {
+      cpu::active_kernels().widen(readable<uint16_t>(source), count, storage_of(from.type),
+                                  writable<float>(out));
+    } else {
+      cpu::active_kernels().narrow(readable<float>(source), count, storage_of(to.type),
+                                   writable<uint16_t>(out));
+    }
+    return out;
+  }
+
+  template <class Args>
+  static void run(const PairTensors& in, const Args& args) {
+    const Tensor x = in.x.dim() == 2 ? in.x : packed(in.x);
+    cpu::Backend(x).run(args, {cpu::stored(x, in), cpu::stored(in.positions, in)});
+  }
+};
+
+namespace shallow_ext::cpu {
 
 STABLE_TORCH_LIBRARY_IMPL(shallow_ext, CPU, m) {
   register_operators<Backend>(m);

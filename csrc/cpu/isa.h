@@ -49,6 +49,6 @@ static constexpr Kernels<T> kKernels = {
     chain<T>,        draw_visible<T>,    catch_up<T>,           update<T>,
     dense_update<T>, transpose_matrix<T>};
 
-const KernelSet SHALLOW_KERNEL_SET = {kKernels<float>, kKernels<double>};
+const KernelSet SHALLOW_KERNEL_SET = {kKernels<float>, kKernels<double>, widen_array, narrow_array};
 
 }  // namespace shallow_ext::cpu

@@ -9,6 +9,18 @@
 
 namespace shallow_ext::cpu {
 
+// A matrix as its caller holds it. Strides count elements.
+struct StoredMatrix {
+  const void* data;
+  int64_t row_stride, column_stride;
+  Storage storage;
+};
+
+// The RBF kernels read these, and not the pointers in `Pairs`.
+struct StoredPoints {
+  StoredMatrix x, positions;
+};
+
 template <class T>
 struct Phase {
   int64_t rows;
@@ -29,10 +41,10 @@ struct DenseUpdate {
 
 template <class T>
 struct Kernels {
-  void (*rbf_forward)(const RbfForward<T>&);
-  void (*rbf_backward)(const RbfBackward<T>&);
-  void (*rbf_linear_forward)(const RbfLinearForward<T>&);
-  void (*rbf_linear_backward)(const RbfLinearBackward<T>&);
+  void (*rbf_forward)(const RbfForward<T>&, const StoredPoints&);
+  void (*rbf_backward)(const RbfBackward<T>&, const StoredPoints&);
+  void (*rbf_linear_forward)(const RbfLinearForward<T>&, const StoredPoints&);
+  void (*rbf_linear_backward)(const RbfLinearBackward<T>&, const StoredPoints&);
   bool (*chain)(const Chain<T>&);  // false if it met a masked value above 1
   void (*draw_visible)(const VisibleDraw<T>&);
   void (*catch_up)(const CatchUp<T>&);
@@ -44,6 +56,8 @@ struct Kernels {
 struct KernelSet {
   Kernels<float> float32;
   Kernels<double> float64;
+  void (*widen)(const uint16_t* from, int64_t count, Storage, float* to);
+  void (*narrow)(const float* from, int64_t count, Storage, uint16_t* to);
 };
 
 extern const KernelSet kBaseline, kAvx2, kAvx512;

@@ -4,9 +4,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
-#include <memory>
 #include <new>
+#include <utility>
 
 #include "common/portable.h"
 
@@ -22,6 +21,10 @@ void run_on_threads(int64_t threads, void (*work)(const void*), const void* cont
 
 // Asks for huge pages under a large fresh array, whose page faults would cost more than filling it.
 void prefer_huge_pages(void* data, int64_t bytes);
+
+// Memory on a cache-line boundary, defined in scratch.cpp. The thread that takes it gives it back.
+void* take_scratch(int64_t bytes);
+void give_back_scratch(void* memory, int64_t bytes);
 
 // How many threads a job deserves. `cycles` is a rough cost on one.
 inline int64_t threads_for(double cycles) {
@@ -108,21 +111,18 @@ void for_pieces(int64_t threads, int64_t count, int64_t piece, const Body& body)
 template <class T>
 class Buffer {
  public:
-  explicit Buffer(int64_t count) {
-    if (count == 0) return;
-    memory_.reset(std::malloc(count * sizeof(T) + 63));
-    if (!memory_) throw std::bad_alloc();
-    data_ = reinterpret_cast<T*>(round_up(reinterpret_cast<intptr_t>(memory_.get()), 64));
-    prefer_huge_pages(data_, count * sizeof(T));
+  explicit Buffer(int64_t count)
+      : bytes_(count * sizeof(T)), data_(count ? static_cast<T*>(take_scratch(bytes_)) : nullptr) {}
+  Buffer(Buffer&& other) noexcept
+      : bytes_(other.bytes_), data_(std::exchange(other.data_, nullptr)) {}
+  ~Buffer() {
+    if (data_) give_back_scratch(data_, bytes_);
   }
   operator T*() const { return data_; }
 
  private:
-  struct Free {
-    void operator()(void* memory) const { std::free(memory); }
-  };
-  std::unique_ptr<void, Free> memory_;
-  T* data_ = nullptr;
+  int64_t bytes_;
+  T* data_;
 };
 
 }  // namespace shallow_ext::cpu

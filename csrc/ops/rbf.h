@@ -19,18 +19,31 @@ inline Radial radial_named(const std::string& kernel) {
 #undef SHALLOW_LIST
 }
 
-// Checked inputs, contiguous and in the type that kernels compute in. The 16-bit types are widened
-// here, except for the rows × centres matrices, which kernels convert as they go.
+inline Storage storage_of(ScalarType type) {
+  return type == ScalarType::Half       ? Storage::float16
+         : type == ScalarType::BFloat16 ? Storage::bfloat16
+                                        : Storage::native;
+}
+
+// The checked inputs that every RBF operator has.
 class PairTensors {
  public:
-  const Placement given, computed;
+  // Makes a contiguous copy in another dtype.
+  using Convert = Tensor (*)(const Tensor&, const Placement& from, const Placement& to);
+
+  const Tensor &x, &positions;      // as given
+  const Placement given, computed;  // kernels compute the 16-bit types in float32
   Shape leading;
   int64_t rows, centers, features;
 
-  PairTensors(const Tensor& x, const Tensor& positions, const OptionalTensor& sigmas, Radial radial,
+  PairTensors(Convert convert, const Tensor& x, const Tensor& positions,
+              const OptionalTensor& sigmas, Radial radial,
               const OptionalTensor& distances = std::nullopt)
-      : given(x),
+      : x(x),
+        positions(positions),
+        given(x),
         computed(given.as(given.type == ScalarType::Double ? given.type : ScalarType::Float)),
+        convert_(convert),
         radial_(radial) {
     if (given.type != computed.type && storage() == Storage::native) {
       refuse("x has dtype " + describe(given.type) +
@@ -46,15 +59,9 @@ class PairTensors {
     if (sigmas) sigmas_ = input("sigmas", *sigmas, {centers});
     if (distances) computed.require("distances", *distances, "x", extended(leading, centers));
     distances_ = packed(distances);
-    x_ = widened(x);
-    positions_ = widened(positions);
   }
 
-  Storage storage() const {
-    return given.type == ScalarType::Half       ? Storage::float16
-           : given.type == ScalarType::BFloat16 ? Storage::bfloat16
-                                                : Storage::native;
-  }
+  Storage storage() const { return storage_of(given.type); }
 
   bool empty() const { return rows == 0 || centers == 0; }
 
@@ -63,8 +70,13 @@ class PairTensors {
     return widened(tensor);
   }
 
+  // Contiguous, and in the type that kernels compute in.
+  Tensor widened(const Tensor& tensor) const {
+    return given.type == computed.type ? packed(tensor) : convert_(tensor, given, computed);
+  }
+
   Tensor narrowed(const Tensor& tensor) const {
-    return given.type == computed.type ? tensor : torch::stable::to(tensor, given.type);
+    return given.type == computed.type ? tensor : convert_(tensor, computed, given);
   }
 
   // A sum over no terms is zero, and no kernel runs to write it.
@@ -73,25 +85,35 @@ class PairTensors {
     return has_terms ? tensor : torch::stable::zero_(tensor);
   }
 
+  // `RbfBridge::run` supplies the points.
   template <class T>
   Pairs<T> pairs() const {
-    return {rows,
-            centers,
-            features,
-            readable<T>(x_),
-            readable<T>(positions_),
-            readable<T>(sigmas_),
-            readable<T>(distances_),
-            radial_};
+    return {
+        rows,   centers, features, nullptr, nullptr, readable<T>(sigmas_), readable<T>(distances_),
+        radial_};
   }
 
  private:
-  Tensor widened(const Tensor& tensor) const {
-    return packed(given.type == computed.type ? tensor : torch::stable::to(tensor, computed.type));
+  Convert convert_;
+  Radial radial_;
+  OptionalTensor sigmas_, distances_;
+};
+
+// How tensors reach a backend's kernels: through torch's own copies, unless a backend that has a
+// quicker way specialises this.
+template <class Backend>
+struct RbfBridge {
+  static Tensor converted(const Tensor& tensor, const Placement&, const Placement& to) {
+    return packed(torch::stable::to(tensor, to.type));
   }
 
-  Radial radial_;
-  OptionalTensor x_, positions_, sigmas_, distances_;
+  template <template <class> class Args, class T>
+  static void run(const PairTensors& in, Args<T> args) {
+    const Tensor x = in.widened(in.x), positions = in.widened(in.positions);
+    args.pairs.x = readable<T>(x);
+    args.pairs.positions = readable<T>(positions);
+    Backend(in.x).run(args);
+  }
 };
 
 struct GradientTensors {
@@ -110,31 +132,34 @@ struct GradientTensors {
 
 template <class Backend>
 struct RbfOps {
+  using Bridge = RbfBridge<Backend>;
+
   static Tensor rbf(Tensor x, Tensor centers, Tensor sigmas, std::string kernel,
                     OptionalTensor distances) {
-    return forward(x, {x, centers, sigmas, radial_named(kernel), distances});
+    return forward({Bridge::converted, x, centers, sigmas, radial_named(kernel), distances});
   }
 
   static std::tuple<Tensor, Tensor, Tensor> rbf_backward(Tensor grad, Tensor x, Tensor centers,
                                                          Tensor sigmas, std::string kernel,
                                                          OptionalTensor distances, int64_t wanted) {
-    return backward(grad, {x, centers, sigmas, radial_named(kernel), distances}, wanted);
+    return backward(grad, {Bridge::converted, x, centers, sigmas, radial_named(kernel), distances},
+                    wanted);
   }
 
   static Tensor squared_distances(Tensor x, Tensor centers) {
-    return forward(x, {x, centers, std::nullopt, Radial::squared_distance});
+    return forward({Bridge::converted, x, centers, std::nullopt, Radial::squared_distance});
   }
 
   static std::tuple<Tensor, Tensor> squared_distances_backward(Tensor grad, Tensor x,
                                                                Tensor centers, int64_t wanted) {
-    const auto grads =
-        backward(grad, {x, centers, std::nullopt, Radial::squared_distance}, wanted & 3);
+    const auto grads = backward(
+        grad, {Bridge::converted, x, centers, std::nullopt, Radial::squared_distance}, wanted & 3);
     return {std::get<0>(grads), std::get<1>(grads)};
   }
 
   static Tensor rbf_linear(Tensor x, Tensor centers, Tensor sigmas, Tensor weight,
                            OptionalTensor bias, std::string kernel) {
-    const PairTensors in(x, centers, sigmas, radial_named(kernel));
+    const PairTensors in(Bridge::converted, x, centers, sigmas, radial_named(kernel));
     weight = checked_weight(in, weight);
     const int64_t outputs = weight.size(0);
     if (bias) bias = in.input("bias", *bias, {outputs});
@@ -142,11 +167,10 @@ struct RbfOps {
     if (in.empty() || outputs == 0) {
       return in.narrowed(bias ? torch::stable::copy_(out, *bias) : torch::stable::zero_(out));
     }
-    Backend backend(x);
     with_scalar(in.computed.type, [&](auto zero) {
       using T = decltype(zero);
-      backend.run(RbfLinearForward<T>{in.pairs<T>(), outputs, readable<T>(weight),
-                                      readable<T>(bias), writable<T>(out)});
+      Bridge::run(in, RbfLinearForward<T>{in.pairs<T>(), outputs, readable<T>(weight),
+                                          readable<T>(bias), writable<T>(out)});
     });
     return in.narrowed(out);
   }
@@ -154,7 +178,7 @@ struct RbfOps {
   static std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_linear_backward(
       Tensor grad, Tensor x, Tensor centers, Tensor sigmas, Tensor weight, std::string kernel,
       int64_t wanted) {
-    const PairTensors in(x, centers, sigmas, radial_named(kernel));
+    const PairTensors in(Bridge::converted, x, centers, sigmas, radial_named(kernel));
     weight = checked_weight(in, weight);
     const int64_t outputs = weight.size(0);
     grad = in.input("grad", grad, extended(in.leading, outputs));
@@ -162,12 +186,11 @@ struct RbfOps {
     const GradientTensors grads(in, wanted, has_terms);
     const Tensor grad_weight = in.gradient(wanted & 8, {outputs, in.centers}, has_terms);
     if (has_terms && (wanted & 15)) {
-      Backend backend(x);
       with_scalar(in.computed.type, [&](auto zero) {
         using T = decltype(zero);
-        backend.run(RbfLinearBackward<T>{in.pairs<T>(), outputs, readable<T>(weight),
-                                         readable<T>(grad), grads.pointers<T>(),
-                                         writable<T>(grad_weight)});
+        Bridge::run(
+            in, RbfLinearBackward<T>{in.pairs<T>(), outputs, readable<T>(weight), readable<T>(grad),
+                                     grads.pointers<T>(), writable<T>(grad_weight)});
       });
     }
     return {in.narrowed(grads.x), in.narrowed(grads.positions), in.narrowed(grads.sigmas),
@@ -180,13 +203,12 @@ struct RbfOps {
     return in.input("weight", weight, {weight.size(0), in.centers});
   }
 
-  static Tensor forward(const Tensor& x, const PairTensors& in) {
+  static Tensor forward(const PairTensors& in) {
     const Tensor out = in.given.empty(extended(in.leading, in.centers));
     if (in.empty()) return out;
-    Backend backend(x);
     with_scalar(in.computed.type, [&](auto zero) {
       using T = decltype(zero);
-      backend.run(RbfForward<T>{in.pairs<T>(), out.mutable_data_ptr(), in.storage()});
+      Bridge::run(in, RbfForward<T>{in.pairs<T>(), out.mutable_data_ptr(), in.storage()});
     });
     return out;
   }
@@ -197,11 +219,10 @@ struct RbfOps {
     const GradientTensors grads(in, wanted, !in.empty());
     if (!in.empty() && (wanted & 7)) {
       if (grad.dim() != 2) grad = torch::stable::reshape(grad, {in.rows, in.centers});
-      Backend backend(grad);
       with_scalar(in.computed.type, [&](auto zero) {
         using T = decltype(zero);
-        backend.run(RbfBackward<T>{in.pairs<T>(), grad.const_data_ptr(), grad.stride(0),
-                                   grad.stride(1), in.storage(), grads.pointers<T>()});
+        Bridge::run(in, RbfBackward<T>{in.pairs<T>(), grad.const_data_ptr(), grad.stride(0),
+                                       grad.stride(1), in.storage(), grads.pointers<T>()});
       });
     }
     return {in.narrowed(grads.x), in.narrowed(grads.positions), in.narrowed(grads.sigmas)};

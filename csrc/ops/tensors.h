@@ -109,7 +109,8 @@ struct Placement {
   void require(const char* name, const Tensor& tensor, const char* owner,
                const Shape& shape) const {
     require(name, tensor, owner);
-    if (shape_of(tensor) != shape) {
+    const auto sizes = tensor.sizes();
+    if (!std::equal(sizes.begin(), sizes.end(), shape.begin(), shape.end())) {
       refuse(std::string(name) + " has shape " + describe(shape_of(tensor)) + ", but must be " +
              describe(shape));
     }

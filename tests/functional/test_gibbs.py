@@ -51,6 +51,9 @@ def check_chain(v0, weights, k, compressed=False, **options):
         (110, 200, 64, 1, 2),
         (4, 1300, 7, 1, 2),
         (12, 40, 700, 0.2, 2),
+        (70, 300, 2, 0.03, 4),
+        (30, 2300, 3, 0.6, 2),
+        (8, 700, 210, 0.8, 2),
     ],
 )
 def test_sample_by_sample(target, rows, visible, hidden, share, k, missing_as, dtype):
@@ -91,7 +94,9 @@ def test_any_negative_is_missing_and_comes_back(target, share):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("sizes", [(1, 1, 1), (3, 151, 100), (50, 129, 17), (200, 70, 256)])
+@pytest.mark.parametrize(
+    "sizes", [(1, 1, 1), (3, 151, 100), (50, 129, 17), (200, 70, 256), (2, 1300, 150)]
+)
 @pytest.mark.parametrize("share", [0.1, 1])
 def test_single_draws(target, sizes, share, dtype):
     rows, visible, hidden = sizes
@@ -163,6 +168,28 @@ def test_rows_and_calls_are_independent_and_seeds_repeat(target, module):
         return torch.stack([module.gibbs(v0, *weights, generator=g).vk for g in (own, None)])
 
     assert torch.equal(draws(), draws())
+
+
+@pytest.mark.parametrize(
+    ("rows", "visible", "hidden", "share"),
+    [
+        (300, 400, 5, 0.04),
+        (300, 400, 40, 0.1),
+        (200, 90, 3, 0.7),
+        (1, 1300, 150, 1),
+        (7, 1300, 150, 0.8),
+    ],
+)
+def test_threads_do_not_change_a_chain(target, threads, rows, visible, hidden, share):
+    v0 = make.ratings(rows, visible, share, device=target)
+    weights = make.rbm_weights(visible, hidden, device=target)
+
+    def chain(count):
+        threads(count)
+        return gibbs(v0, *weights, 3, generator=torch.Generator(target).manual_seed(1))
+
+    alone = chain(1)
+    assert all(all(map(torch.equal, chain(count), alone)) for count in (2, 5))
 
 
 def test_shards_draw_what_the_whole_would(target):

@@ -29,7 +29,7 @@ def check(name, inputs, kernel="gaussian", grad=None):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_every_kernel(target, kernel, dtype):
-    for sizes in [(37, 19, 3), (3, 21, 70), (131, 129, 51)]:
+    for sizes in [(37, 19, 3), (3, 21, 70), (131, 129, 51), (150, 3, 2)]:
         inputs = make.rbf_inputs(*sizes, 3, device=target, dtype=dtype)
         inputs[0][1] = inputs[1][2]
         check("rbf", inputs[:3], kernel)
@@ -54,6 +54,11 @@ def test_every_kernel(target, kernel, dtype):
         (7, 9, 5000, 2),
         (30, 21, 500, 2),
         (1000, 3, 3, 2),
+        (1300, 1, 1, 1),
+        (210, 20, 7, 30),
+        (333, 3, 45, 26),
+        (300, 9, 130, 3),
+        (7, 600, 40, 50),
     ],
 )
 def test_awkward_sizes(target, sizes, dtype):
@@ -61,6 +66,25 @@ def test_awkward_sizes(target, sizes, dtype):
     check("rbf", inputs[:3])
     check("rbf_linear", inputs)
     check("squared_distances", inputs[:2])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("few", range(1, 9))
+def test_few_centres_and_few_features(target, few, dtype):
+    for sizes in [(141, few, 9 - few), (2, 141, few)]:
+        inputs = make.rbf_inputs(*sizes, 2, device=target, dtype=dtype)
+        check("rbf", inputs[:3])
+        check("rbf_linear", inputs)
+        check("squared_distances", inputs[:2])
+
+
+@pytest.mark.parametrize("count", [1, 3, 8])
+@pytest.mark.parametrize("sizes", [(30, 40, 2500), (3, 700, 70), (700, 3, 70), (4000, 5, 4)])
+def test_thin_problems_on_any_threads(target, threads, sizes, count):
+    threads(count)
+    inputs = make.rbf_inputs(*sizes, 3, device=target)
+    check("rbf", inputs[:3], "matern32")
+    check("rbf_linear", inputs, "matern32")
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -77,7 +101,9 @@ def test_random_problems(target, threads, seed):
     check("rbf_linear", inputs, kernel)
 
 
-@pytest.mark.parametrize("sizes", [(30, 20, 3), (2, 20, 70), (140, 130, 100)])
+@pytest.mark.parametrize(
+    "sizes", [(30, 20, 3), (2, 20, 70), (140, 130, 100), (140, 3, 2), (5, 6, 300)]
+)
 @pytest.mark.parametrize("name", ["rbf", "rbf_linear"])
 def test_each_subset_of_gradients(target, name, sizes):
     inputs = make.rbf_inputs(*sizes, 2 if name == "rbf_linear" else None, device=target)
@@ -157,11 +183,15 @@ def test_long_sums_of_equal_terms_do_not_drift(target):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("kernel", ["gaussian", "linear", "cubic"])
-def test_half_types_are_the_float32_result_rounded(target, kernel, dtype):
-    inputs = make.rbf_inputs(45, 70, 5, 3, device=target, dtype=dtype)
-    inputs[2] *= torch.logspace(-3, 1, 70).to(inputs[2])  # to reach subnormals and overflow
+@pytest.mark.parametrize(
+    "sizes", [(45, 70, 5), (150, 3, 2), (60, 5, 70), (5, 6, 300), (150, 130, 50)]
+)
+def test_half_types_are_the_float32_result_rounded(target, sizes, kernel, dtype):
+    rows, centers, _ = sizes
+    inputs = make.rbf_inputs(*sizes, 3, device=target, dtype=dtype)
+    inputs[2] *= torch.logspace(-3, 1, centers).to(inputs[2])  # to reach subnormals and overflow
     for function, given in [(functional.rbf, inputs[:3]), (functional.rbf_linear, inputs)]:
-        grad = torch.randn(45, 70 if len(given) == 3 else 3).to(dtype)
+        grad = torch.randn(rows, centers if len(given) == 3 else 3).to(dtype)
         out, grads = oracle.with_gradients(function, given, grad, kernel=kernel)
         singles = [tensor.float() for tensor in given]
         want, want_grads = oracle.with_gradients(function, singles, grad, kernel=kernel)
@@ -169,7 +199,9 @@ def test_half_types_are_the_float32_result_rounded(target, kernel, dtype):
             assert torch.equal(got, expected.to(dtype))
 
 
-@pytest.mark.parametrize("sizes", [(900, 300, 3, 2), (300, 280, 100, 20)])
+@pytest.mark.parametrize(
+    "sizes", [(900, 300, 3, 2), (300, 280, 100, 20), (9000, 3, 2, 2), (30, 40, 2000, 2)]
+)
 def test_results_repeat_exactly(target, sizes):
     inputs = make.rbf_inputs(*sizes, device=target)
     for function, given, columns in [

@@ -90,7 +90,9 @@ def test_growing_kernels_overflow_at_width_zero(target, module, kernel):
     assert out[:, 0].tolist() == [FORMULAS[kernel](0), math.inf]
 
 
-@pytest.mark.parametrize("sizes", [(1, 5, 3), (1, 5, 100), (140, 130, 100)])
+@pytest.mark.parametrize(
+    "sizes", [(1, 5, 3), (1, 5, 100), (140, 130, 100), (141, 3, 2), (2, 5, 300)]
+)
 def test_unused_centres_get_exactly_no_gradient(target, sizes):
     grad = torch.zeros(sizes[:2])
     grad[:, 0] = 1
@@ -110,7 +112,9 @@ def test_float16_does_not_overflow_on_the_way(target, module, rows):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("sizes", [(20, 7, 3), (4, 7, 70), (140, 130, 100)])
+@pytest.mark.parametrize(
+    "sizes", [(20, 7, 3), (4, 7, 70), (140, 130, 100), (141, 3, 2), (4, 7, 300)]
+)
 def test_a_nan_stays_in_its_row(target, kernel, sizes):
     inputs = make.rbf_inputs(*sizes, 2, device=target)
     inputs[0][2, 1] = torch.nan
@@ -124,6 +128,21 @@ def test_a_nan_stays_in_its_row(target, kernel, sizes):
         assert out[2].isnan().all()
         oracle.assert_values(out[others], want)
         oracle.assert_gradient(grads[0][others], want_grads[0])
+
+
+@pytest.mark.parametrize("sizes", [(141, 3, 2), (141, 3, 70)])
+def test_a_nan_width_stays_in_its_column(target, sizes):
+    inputs = make.rbf_inputs(*sizes, device=target)
+    inputs[2][2] = torch.nan
+    grad = torch.randn(sizes[:2])
+    out, grads = oracle.with_gradients(rbf, inputs, grad)
+    want, want_grads = oracle.expected(
+        "rbf", [inputs[0], inputs[1][:2], inputs[2][:2]], grad[:, :2]
+    )
+    assert out[:, 2].isnan().all()
+    oracle.assert_values(out[:, :2], want)
+    for got, expected in zip(grads[1:], want_grads[1:], strict=True):
+        oracle.assert_gradient(got[:2], expected)
 
 
 @pytest.mark.parametrize("sizes", [(0, 4, 3, 2), (4, 0, 3, 2), (4, 5, 3, 0)])
@@ -161,10 +180,13 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16])
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
-def test_any_strides(target, layout, dtype):
-    inputs = [layout(t) for t in make.rbf_inputs(41, 37, 5, 3, device=target, dtype=dtype)]
-    for function, given, columns in [(rbf, inputs[:3], 37), (rbf_linear, inputs, 3)]:
-        grad = layout(torch.randn(41, columns, device=target, dtype=dtype))
+@pytest.mark.parametrize(
+    "sizes", [(41, 37, 5), (300, 3, 2), (150, 1, 1), (60, 5, 70), (5, 6, 300), (150, 130, 50)]
+)
+def test_any_strides(target, sizes, layout, dtype):
+    inputs = [layout(t) for t in make.rbf_inputs(*sizes, 3, device=target, dtype=dtype)]
+    for function, given, columns in [(rbf, inputs[:3], sizes[1]), (rbf_linear, inputs, 3)]:
+        grad = layout(torch.randn(sizes[0], columns, device=target, dtype=dtype))
         out, grads = oracle.with_gradients(function, given, grad)
         want, want_grads = oracle.with_gradients(
             function, [t.contiguous() for t in given], grad.contiguous()

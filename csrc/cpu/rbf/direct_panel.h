@@ -21,10 +21,7 @@ SHALLOW_INLINE void pull_feature(const T* x, int64_t x_pitch, const T* positions
     Vec<T> halves[2] = {};  // two chains hide the latency of the additions
     SHALLOW_UNROLL
     for (int i = 0; i < rows; ++i) {
-      Vec<T> pull = load(pulls[i] + j);
-#ifdef __x86_64__
-      asm("" : "+v"(pull));  // or it is loaded once for each use
-#endif
+      const Vec<T> pull = in_register(load(pulls[i] + j));
       const Vec<T> difference = xs[i] - position;
       if constexpr (for_x) sums[i] += pull * difference;
       if constexpr (for_centers) halves[kRegisters == 32 ? i % 2 : 0] += pull * difference;
@@ -48,73 +45,69 @@ class DirectPanel {
     return {panel, std::min(strips * kStripRows, partition.height()), columns};
   }
 
-  DirectPanel(const Pairs<T>& pairs, Tiling tiling, const PairGradients<T>& wanted)
-      : pairs_(pairs),
-        positions_(pairs.features, tiling.panel),
-        center_sums_(wanted.positions ? pairs.features : 0, tiling.panel),
-        row_sums_(wanted.x ? pairs.features : 0, tiling.tile_rows + kLanes<T>) {}
+  DirectPanel(PanelNeeds needs, Tiling tiling)
+      : features_(needs.features),
+        positions_(features_, tiling.panel),
+        center_sums_(needs.grad_centers ? features_ : 0, tiling.panel),
+        row_sums_(needs.grad_x ? features_ : 0, tiling.tile_rows + kLanes<T>) {}
 
-  void begin_panel(Range centers) {
-    const int64_t features = pairs_.features;
-    transpose<false, T>({pairs_.positions + centers.begin * features, features}, centers.count,
-                        features, positions_);
+  void begin_panel(const Block<T>& centers) {
+    centers_ = centers;
+    const int64_t count = centers.count, rest = count % kLanes<T>;
+    transpose<T>(centers.points, count, features_, positions_);
     // Spare lanes repeat the last centre, so they are finite wherever it is.
-    for (int64_t d = 0; d < features; ++d) {
-      T* row = positions_[d];
-      std::fill(row + centers.count, row + padded<T>(centers.count), row[centers.count - 1]);
+    for (int64_t d = 0; rest && d < features_; ++d) {
+      store_first(positions_[d] + count, splat(centers.points[count - 1][d]), kLanes<T> - rest);
     }
-    clear<T>(center_sums_, features, center_sums_.pitch);
+    clear<T>(center_sums_, features_, center_sums_.pitch);
   }
 
-  void begin_rows(Range rows) {
-    x_ = {pairs_.x + rows.begin * pairs_.features, pairs_.features};
-    rows_ = rows.count;
-    clear<T>(row_sums_, pairs_.features, row_sums_.pitch);
+  void begin_rows(const Block<T>& rows) {
+    rows_ = rows;
+    clear<T>(row_sums_, features_, row_sums_.pitch);
   }
 
   // Here and below, `columns` counts from the panel's first centre.
   void measure(Range columns, Rows<T> tile) {
-    multiply<Term::squared_difference, T>(by_rows(x_), positions_.at(0, columns.begin), tile, rows_,
-                                          columns.count, pairs_.features, Write::replace);
+    multiply<Term::squared_difference, T>(by_rows(rows_.points), positions_.at(0, columns.begin),
+                                          tile, rows_.count, writable_columns(tile, columns.count),
+                                          features_);
   }
 
   void note_distances(Range, Rows<T>) {}
 
+  // The spare lanes of `pulls` hold 0.
   void pull(Range columns, Rows<T> pulls) {
     if (row_sums_.data && center_sums_.data) return pull<true, true>(columns, pulls);
     row_sums_.data ? pull<true, false>(columns, pulls) : pull<false, true>(columns, pulls);
   }
 
-  void end_rows(Rows<T> grad_x, T unscale) {
-    transpose<true, T>(row_sums_, pairs_.features, rows_, grad_x, unscale);
-  }
+  void end_rows() { transpose<T>(row_sums_, features_, rows_.count, rows_.grad, rows_.put); }
 
-  void end_panel(int64_t centers, Rows<T> grad_positions, T unscale) {
-    transpose<true, T>(center_sums_, pairs_.features, centers, grad_positions, -unscale);
+  void end_panel() {
+    transpose<T>(center_sums_, features_, centers_.count, centers_.grad,
+                 Scaled<T>{-centers_.put.factor, centers_.put.add});
   }
 
  private:
   template <bool for_x, bool for_centers>
   SHALLOW_NOINLINE void pull(Range columns, Rows<T> pulls) {
-    int64_t row = 0;
-    const auto take = [&](auto rows) SHALLOW_INLINE_LAMBDA {
-      for (; row + rows <= rows_; row += rows) {
-        for (int64_t d = 0; d < pairs_.features; ++d) {
-          pull_feature<decltype(rows)::value, for_x, for_centers, T>(
-              x_[row] + d, x_.pitch, positions_[d] + columns.begin, pulls.at(row, 0), columns.count,
-              row_sums_.at(d, row).data, center_sums_.at(d, columns.begin).data);
-        }
-      }
-    };
-    take(std::integral_constant<int, kGroupRows>());
-    take(std::integral_constant<int, 4>());
-    take(std::integral_constant<int, 1>());
+    const Rows<const T> x = rows_.points;
+    for_row_groups<kGroupRows, 4, 1>(
+        rows_.count, [&](int64_t row, int64_t groups, auto height) SHALLOW_INLINE_LAMBDA {
+          for (; groups > 0; --groups, row += height) {
+            for (int64_t d = 0; d < features_; ++d) {
+              pull_feature<decltype(height)::value, for_x, for_centers, T>(
+                  x[row] + d, x.pitch, positions_[d] + columns.begin, pulls.at(row, 0),
+                  columns.count, row_sums_.at(d, row).data, center_sums_.at(d, columns.begin).data);
+            }
+          }
+        });
   }
 
-  const Pairs<T>& pairs_;
+  const int64_t features_;
   Scratch<T> positions_, center_sums_, row_sums_;  // each has one row per feature
-  Rows<const T> x_{};
-  int64_t rows_ = 0;
+  Block<T> rows_{}, centers_{};
 };
 
 }  // namespace

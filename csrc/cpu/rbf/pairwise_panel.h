@@ -1,109 +1,112 @@
-// Distances and their gradients one pair at a time, with one feature per lane. It prepares nothing,
-// so it suits wide inputs with very few rows or centres, and it mends the product form's close
-// pairs.
+// Distances and their gradients from plain differences, with one feature per lane. It reads the
+// points and writes their gradients in place, so it suits wide inputs with few rows or centres.
 #pragma once
 
 #include "cpu/rbf/plan.h"
+#include "cpu/simd/dot.h"
 
 namespace shallow_ext::cpu {
 namespace {
 
-template <class T>
-SHALLOW_INLINE T pair_distance(const T* x, const T* position, int64_t features) {
-  constexpr int64_t kRun = kSummedRun * kLanes<T>;
-  Vec<T> total{};
-  for (int64_t at = 0; at < features; at += kRun) {
-    Vec<T> sum{}, other{};  // swapped at each step: two chains hide the latency of the additions
-    for_spans<T>(std::min(kRun, features - at), [&](auto span) SHALLOW_INLINE_LAMBDA {
-      const Vec<T> difference = span.load(x + at) - span.load(position + at);
-      const Vec<T> next = sum + difference * difference;
-      sum = other;
-      other = next;
-    });
-    total += sum + other;
-  }
-  return sum_lanes<T>(total);
-}
-
-// The sums are padded to whole vectors, or null.
-template <class T>
-SHALLOW_INLINE void pair_pull(const T* x, const T* position, int64_t features, T pull, T* row_sum,
-                              T* center_sum) {
-  for_spans<T>(features, [&](auto span) SHALLOW_INLINE_LAMBDA {
-    const Vec<T> term = pull * (span.load(x) - span.load(position));
-    if (row_sum) add_to(row_sum + span.at, term);
-    if (center_sum) add_to(center_sum + span.at, -term);
+template <int rows, class T>
+SHALLOW_NOINLINE void pull_rows(const Block<T>& own, int64_t row, const Block<T>& others,
+                                Strided<T> pulls, int64_t features) {
+  const Rows<const T> points = own.points.at(row, 0), other_points = others.points;
+  const Rows<T> grad = own.grad.at(row, 0);
+  const Scaled<T> put = own.put;
+  const int64_t count = others.count;
+  constexpr int kVectors = kRegisters == 32 ? 3 : 2;
+  for_stretches<T, kVectors>(features, [&](int64_t at, auto stretch) SHALLOW_INLINE_LAMBDA {
+    constexpr int vectors = decltype(stretch)::vectors;
+    Vec<T> held[rows][vectors], sums[rows][vectors];
+    SHALLOW_UNROLL
+    for (int i = 0; i < rows; ++i) {
+      SHALLOW_UNROLL
+      for (int v = 0; v < vectors; ++v)
+        held[i][v] = stretch.load(points[i] + at, v), sums[i][v] = Vec<T>{};
+    }
+    const T *other = other_points.data + at, *pull = pulls.data + row * pulls.row_stride;
+    int64_t remaining = count;
+    do {
+      Vec<T> across[vectors];
+      SHALLOW_UNROLL
+      for (int v = 0; v < vectors; ++v) across[v] = in_register(stretch.load(other, v));
+      SHALLOW_UNROLL
+      for (int i = 0; i < rows; ++i) {
+        const Vec<T> weight = splat(pull[i * pulls.row_stride]);
+        SHALLOW_UNROLL
+        for (int v = 0; v < vectors; ++v) sums[i][v] += weight * (held[i][v] - across[v]);
+      }
+      other += other_points.pitch;
+      pull += pulls.depth_stride;
+    } while (--remaining);
+    SHALLOW_UNROLL
+    for (int i = 0; i < rows; ++i) {
+      SHALLOW_UNROLL
+      for (int v = 0; v < vectors; ++v) {
+        sums[i][v] *= put.factor;
+        if (put.add) sums[i][v] += stretch.load(grad[i] + at, v);
+      }
+    }
+    SHALLOW_UNROLL
+    for (int i = 0; i < rows; ++i) {
+      SHALLOW_UNROLL
+      for (int v = 0; v < vectors; ++v) stretch.store(grad[i] + at, v, sums[i][v]);
+    }
   });
 }
 
-// The methods are those of DirectPanel.
+// The gradient of own[i] is the sum over j of pulls[i][j] (own[i] - others[j]).
+template <class T>
+void pull_block(const Block<T>& own, const Block<T>& others, Strided<T> pulls, int64_t features) {
+  if (!own.grad.data) return;
+  for_row_groups<kRegisters == 32 ? 4 : 3, 2, 1>(
+      own.count, [&](int64_t row, int64_t groups, auto height) SHALLOW_INLINE_LAMBDA {
+        for (; groups > 0; --groups, row += height) {
+          pull_rows<decltype(height)::value>(own, row, others, pulls, features);
+        }
+      });
+}
+
+template <class T>
+void pull_both(const Block<T>& rows, const Block<T>& centers, ReadRows<T> pulls, int64_t features) {
+  pull_block(rows, centers, by_rows(pulls), features);
+  pull_block(centers, rows, by_columns(pulls), features);
+}
+
+// The methods are those of DirectPanel. A tile is as wide as the panel.
 template <class T>
 class PairwisePanel {
  public:
   static Tiling tiling(int64_t, const Partition& partition) {
     const int64_t panel = std::min<int64_t>(64, partition.width());
-    return {panel, std::min<int64_t>(kStripRows, partition.height()), panel};
+    return {panel, std::min<int64_t>(4 * kStripRows, partition.height()), panel,
+            partition.center_parts == 1 && panel < kLanes<T>};
   }
 
-  PairwisePanel(const Pairs<T>& pairs, Tiling tiling, const PairGradients<T>& wanted)
-      : features_(pairs.features),
-        all_x_{pairs.x, features_},
-        all_positions_{pairs.positions, features_},
-        center_sums_(wanted.positions ? tiling.panel : 0, features_),
-        row_sums_(wanted.x ? tiling.tile_rows : 0, features_) {}
+  PairwisePanel(PanelNeeds needs, Tiling) : features_(needs.features) {}
 
-  void begin_panel(Range centers) {
-    positions_ = all_positions_.at(centers.begin, 0);
-    clear<T>(center_sums_, centers.count, center_sums_.pitch);
-  }
+  void begin_panel(const Block<T>& centers) { centers_ = centers; }
+  void begin_rows(const Block<T>& rows) { rows_ = rows; }
 
-  void begin_rows(Range rows) {
-    x_ = all_x_.at(rows.begin, 0);
-    rows_ = rows.count;
-    clear<T>(row_sums_, rows_, row_sums_.pitch);
-  }
-
-  // A tile is as wide as the panel.
-  void measure(Range columns, Rows<T> tile) {
-    for (int64_t j = 0; j < columns.count; ++j) {
-      for (int64_t i = 0; i < rows_; ++i) tile[i][j] = distance(i, j);
-    }
-    for (int64_t i = 0; i < rows_; ++i) {
-      std::fill(tile[i] + columns.count, tile[i] + padded<T>(columns.count), T(0));
-    }
+  void measure(Range, Rows<T> tile) {
+    dot<Term::squared_difference, T>(rows_.points, centers_.points, tile, rows_.count,
+                                     centers_.count, features_);
   }
 
   void note_distances(Range, Rows<T>) {}
 
-  void pull(Range columns, Rows<T> pulls) {
-    for (int64_t j = 0; j < columns.count; ++j) {
-      for (int64_t i = 0; i < rows_; ++i) pull_pair(i, j, pulls[i][j]);
-    }
+  void pull(Range, Rows<T> pulls) {
+    pull_both<T>(rows_, centers_, pulls, features_);
+    centers_.put.add = true;
   }
 
-  void end_rows(Rows<T> grad_x, T unscale) {
-    add_scaled<T>(row_sums_, rows_, features_, unscale, grad_x);
-  }
+  void end_rows() {}
+  void end_panel() {}
 
-  void end_panel(int64_t centers, Rows<T> grad_positions, T unscale) {
-    add_scaled<T>(center_sums_, centers, features_, unscale, grad_positions);
-  }
-
- protected:
-  SHALLOW_INLINE T distance(int64_t i, int64_t j) const {
-    return pair_distance(x_[i], positions_[j], features_);
-  }
-
-  SHALLOW_INLINE void pull_pair(int64_t i, int64_t j, T pull) {
-    pair_pull(x_[i], positions_[j], features_, pull, row_sums_.at(i, 0).data,
-              center_sums_.at(j, 0).data);
-  }
-
+ private:
   const int64_t features_;
-  const Rows<const T> all_x_, all_positions_;
-  Scratch<T> center_sums_, row_sums_;
-  Rows<const T> x_{}, positions_{};
-  int64_t rows_ = 0;
+  Block<T> rows_{}, centers_{};
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/radial.h"
-#include "cpu/simd/matrix.h"
+#include "cpu/simd/transpose.h"
 
 namespace shallow_ext::cpu {
 namespace {
@@ -11,19 +11,6 @@ namespace {
 constexpr int kStripRows = 12;
 // Rows whose sums over centres are held in registers together.
 constexpr int kGroupRows = kRegisters == 32 ? 12 : 6;
-
-struct Range {
-  int64_t begin, count;
-  int64_t end() const { return begin + count; }
-};
-
-// Calls body(piece) for consecutive pieces of at most `most`.
-template <class Body>
-SHALLOW_INLINE void for_ranges(Range whole, int64_t most, const Body& body) {
-  for (int64_t at = whole.begin; at < whole.end(); at += most) {
-    body(Range{at, std::min(most, whole.end() - at)});
-  }
-}
 
 struct Part {
   int64_t row_part, center_part;
@@ -39,7 +26,7 @@ class Partition {
   Partition(const Pairs<T>& pairs, int64_t outputs, bool sums_over_rows, bool sums_over_centers)
       : rows_(pairs.rows), centers_(pairs.centers) {
     const double per_vector = 10 + pairs.features + outputs;
-    threads = threads_for(per_vector * (rows_ + 4) * ceil_div(centers_, kLanes<T>));
+    threads = threads_for(per_vector * (rows_ + 4) * (centers_ + 4) / kLanes<T>);
     // Each part prepares its own centres and sums for its own rows, so square parts are cheapest.
     double least = kLargest<double>;
     for (int64_t down = threads; down >= 1; --down) {
@@ -117,13 +104,34 @@ class PartialSums {
 // part's rows pass by in tiles.
 struct Tiling {
   int64_t panel, tile_rows, tile_columns;
+  // A packed tile spans all the centres and has no gaps between its rows, so that few centres still
+  // fill the lanes of the radial function. It is one strip.
+  bool packed = false;
+
+  int64_t strip_rows() const { return packed ? tile_rows : kStripRows; }
 };
 
-// Where a part's share of the gradients in x and in the centres goes. Unwanted ones are null.
+// How many columns of a tile to write: whole vectors, which is quicker, if its rows have room.
 template <class T>
-struct PullTargets {
-  Rows<T> x, positions;
-  T unscale;  // 1 / pull_scale
+int64_t writable_columns(Rows<T> tile, int64_t columns) {
+  return tile.pitch % kLanes<T> ? columns : padded<T>(columns);
+}
+
+// Some rows of x, or some centres, and where their gradient goes.
+template <class T>
+struct Block {
+  Rows<const T> points;
+  int64_t count;
+  Rows<T> grad;  // null if not wanted
+  Scaled<T> put;
+};
+
+// What a panel is asked to find.
+struct PanelNeeds {
+  int64_t features;
+  bool distances, grad_x, grad_centers;
+
+  bool pulls() const { return grad_x || grad_centers; }
 };
 
 }  // namespace

@@ -2,52 +2,135 @@
 // Pairs that are close beside their norms would lose digits, so they are done one by one.
 #pragma once
 
-#include "cpu/rbf/pairwise_panel.h"
+#include "cpu/rbf/plan.h"
 #include "cpu/simd/multiply.h"
+#include "cpu/simd/stored.h"
 
 namespace shallow_ext::cpu {
 namespace {
+
+// |a - b|². The differences go to `kept`, padded with zeros, unless that is null.
+template <class T>
+SHALLOW_INLINE T pair_distance(const T* a, const T* b, int64_t features, T* kept = nullptr) {
+  constexpr int64_t kRun = kSummedRun * kLanes<T>;
+  Vec<T> total{};
+  for (int64_t at = 0; at < features; at += kRun) {
+    Vec<T> sum{}, other{};  // swapped at each step: two chains hide the latency of the additions
+    for_spans<T>(std::min(kRun, features - at), [&](auto span) SHALLOW_INLINE_LAMBDA {
+      const Vec<T> difference = span.load(a + at) - span.load(b + at);
+      if (kept) store(kept + at + span.at, difference);
+      const Vec<T> next = sum + difference * difference;
+      sum = other;
+      other = next;
+    });
+    total += sum + other;
+  }
+  return sum_lanes<T>(total);
+}
 
 // The point from which norms are measured: the mean of a sample of the centres.
 template <class T>
 class Origin {
  public:
-  explicit Origin(const Pairs<T>& pairs) : mean_(1, pairs.features) {
-    const int64_t count = std::min<int64_t>(pairs.centers, 64);
+  Origin(const Pairs<T>& pairs, const StoredPoints& points)
+      : pairs_(pairs),
+        x_(points.x, 1, pairs.features),
+        positions_(points.positions, 1, pairs.features),
+        mean_(1, pairs.features) {
+    const int64_t count = std::min<int64_t>(pairs.centers, 32);
     clear<T>(mean_, 1, mean_.pitch);
     for (int64_t i = 0; i < count; ++i) {
-      add_scaled<T>({pairs.positions + i * pairs.centers / count * pairs.features, 0}, 1,
-                    pairs.features, T(1) / count, mean_);
+      add_scaled<T>({point(positions_, i * pairs.centers / count), 0}, 1, pairs.features,
+                    T(1) / count, mean_);
     }
   }
 
   const T* data() const { return mean_.data; }
 
   // Whether few enough pairs are close, judging by a sample. The result is right either way.
-  bool suits(const Pairs<T>& pairs) const {
-    const uint64_t sample = std::clamp<int64_t>(pairs.rows * pairs.centers / 256, 8, 128);
+  bool suits() const {
+    const int64_t features = pairs_.features;
+    const uint64_t sample = std::clamp<int64_t>(pairs_.rows * pairs_.centers / 2048, 8, 128);
     uint64_t close = 0;
     for (uint64_t i = 1; i <= sample; ++i) {
-      const T* x = pairs.x + (i * 0x9E3779B97F4A7C15u >> 16) % pairs.rows * pairs.features;
-      const T* position =
-          pairs.positions + (i * 0xC2B2AE3D27D4EB4Fu >> 16) % pairs.centers * pairs.features;
-      const T norms = pair_distance(x, data(), pairs.features) +
-                      pair_distance(position, data(), pairs.features);
-      close += !product_form_holds<T>(pair_distance(x, position, pairs.features), norms);
+      const T* x = point(x_, (i * 0x9E3779B97F4A7C15u >> 16) % pairs_.rows);
+      const T* position = point(positions_, (i * 0xC2B2AE3D27D4EB4Fu >> 16) % pairs_.centers);
+      const T norms =
+          pair_distance(x, data(), features) + pair_distance(position, data(), features);
+      close += !product_form_holds<T>(pair_distance(x, position, features), norms);
     }
     return 25 * close <= sample;
   }
 
  private:
+  const T* point(const BlockReader<T>& points, int64_t index) const {
+    return points({index, 1}, {0, pairs_.features}).data;
+  }
+
+  const Pairs<T>& pairs_;
+  const BlockReader<T> x_, positions_;
   Scratch<T> mean_;
 };
 
-// The methods are those of DirectPanel.
+// The rows of a tile or the centres of a panel, measured from the origin.
+//
+// Their gradient, Σ pull (own - other), is own Σ pull - Σ pull other.
 template <class T>
-class ProductPanel : public PairwisePanel<T> {
-  using Base = PairwisePanel<T>;
-  using Base::center_sums_, Base::features_, Base::row_sums_, Base::rows_;
+struct CentredBlock {
+  const int64_t features;
+  Block<T> given{};
+  Scratch<T> points;
+  Buffer<T> norms, pulls;  // `pulls` is Σ pull
+  Scratch<T> products;     // Σ pull other
+  bool has_products = false;
 
+  CentredBlock(int64_t most, int64_t features, bool wants_gradient)
+      : features(features),
+        points(most, features),
+        norms(padded<T>(most)),
+        pulls(padded<T>(most)),
+        products(wants_gradient ? most : 0, features) {}
+
+  SHALLOW_NOINLINE void begin(const Block<T>& block, const T* origin) {
+    given = block;
+    has_products = false;
+    for (int64_t i = 0; i < block.count; ++i) {
+      norms[i] = pair_distance(block.points[i], origin, features, points[i]);
+    }
+    std::fill(norms + block.count, norms + padded<T>(block.count), T(0));
+    std::fill_n(+pulls, padded<T>(block.count), T(0));
+  }
+
+  void add_products(Strided<T> weights, const CentredBlock& others) {
+    if (!products.data) return;
+    multiply<Term::product, T>(weights, others.points, products, given.count, padded<T>(features),
+                               others.given.count, has_products ? products : Rows<T>{});
+    has_products = true;
+  }
+
+  // Adds one pair's share of the gradient, from the points as given.
+  void add_exactly(int64_t index, const T* other, T pull) const {
+    if (!products.data) return;
+    for_spans<T>(features, [&](auto span) SHALLOW_INLINE_LAMBDA {
+      add_to(products[index] + span.at, pull * (span.load(other) - span.load(given.points[index])));
+    });
+  }
+
+  SHALLOW_NOINLINE void finish() const {
+    const Scaled<T> put = given.put;
+    for (int64_t i = 0; i < given.count; ++i) {
+      const T pull = pulls[i], *point = points[i], *product = products[i];
+      T* grad = given.grad[i];
+      for_spans<T>(features, [&](auto span) SHALLOW_INLINE_LAMBDA {
+        put(span, grad, pull * load(point + span.at) - load(product + span.at));
+      });
+    }
+  }
+};
+
+// The methods are those of DirectPanel. A tile is as wide as the panel.
+template <class T>
+class ProductPanel {
  public:
   static Tiling tiling(int64_t, const Partition& partition) {
     const int64_t panels = ceil_div(partition.width(), 1024 / sizeof(T));
@@ -56,129 +139,96 @@ class ProductPanel : public PairwisePanel<T> {
     return {panel, std::min<int64_t>(8 * kStripRows, partition.height()), panel};
   }
 
-  ProductPanel(const Pairs<T>& pairs, Tiling tiling, const PairGradients<T>& wanted,
-               const T* origin)
-      : Base(pairs, tiling, wanted),
+  ProductPanel(PanelNeeds needs, Tiling tiling, const T* origin)
+      : features_(needs.features),
         origin_(origin),
-        centred_x_(tiling.tile_rows, features_),
-        centred_positions_(tiling.panel, features_),
-        positions_by_feature_(pairs.distances ? 0 : features_, tiling.panel),
-        x_norms_(tiling.tile_rows),
-        position_norms_(tiling.panel),
-        row_pulls_(tiling.tile_rows),
-        center_pulls_(tiling.panel),
+        rows_(tiling.tile_rows, features_, needs.grad_x),
+        centers_(tiling.panel, features_, needs.grad_centers),
+        positions_by_feature_(needs.distances ? features_ : 0, tiling.panel),
         close_(tiling.tile_rows * tiling.panel) {}
 
-  void begin_panel(Range centers) {
-    Base::begin_panel(centers);
-    const int64_t count = centers.count;
-    centre(this->positions_, count, centred_positions_, position_norms_);
-    std::fill(position_norms_ + count, position_norms_ + padded<T>(count), T(0));
-    std::fill_n(+center_pulls_, padded<T>(count), T(0));
+  void begin_panel(const Block<T>& centers) {
+    centers_.begin(centers, origin_);
     if (!positions_by_feature_.data) return;
-    if (count % kLanes<T>) clear<T>(positions_by_feature_, features_, positions_by_feature_.pitch);
-    transpose<false, T>(centred_positions_, count, features_, positions_by_feature_);
+    for (int64_t d = 0; centers.count % kLanes<T> && d < features_; ++d) {
+      store(positions_by_feature_[d] + padded<T>(centers.count) - kLanes<T>, Vec<T>{});
+    }
+    transpose<T>(centers_.points, centers.count, features_, positions_by_feature_);
   }
 
-  void begin_rows(Range rows) {
-    Base::begin_rows(rows);
-    centre(this->x_, rows_, centred_x_, x_norms_);
-  }
+  void begin_rows(const Block<T>& rows) { rows_.begin(rows, origin_); }
 
   void measure(Range columns, Rows<T> tile) {
-    multiply<Term::product, T>(by_rows<T>(centred_x_), positions_by_feature_, tile, rows_,
-                               columns.count, features_, Write::replace);
+    multiply<Term::product, T>(by_rows<T>(rows_.points), positions_by_feature_, tile,
+                               rows_.given.count, writable_columns(tile, columns.count), features_);
     find_close<true>(columns.count, tile);
     for (int64_t n = 0; n < close_count_; ++n) {
-      tile[close_[n].row][close_[n].column] = this->distance(close_[n].row, close_[n].column);
+      const ClosePair& pair = close_[n];
+      tile[pair.row][pair.column] = pair_distance(x_of(pair), position_of(pair), features_);
     }
   }
 
   void note_distances(Range columns, Rows<T> tile) { find_close<false>(columns.count, tile); }
 
-  // Σ_j pull (x - c) = x Σ_j pull - Σ_j pull c, and likewise for the centres. Until the end, the
-  // sums hold the products, with the opposite sign.
   void pull(Range columns, Rows<T> pulls) {
     for (int64_t n = 0; n < close_count_; ++n) {
-      T& pull = pulls[close_[n].row][close_[n].column];
-      this->pull_pair(close_[n].row, close_[n].column, -pull);
-      pull = 0;
+      close_[n].pull = std::exchange(pulls[close_[n].row][close_[n].column], T(0));
     }
-    for (int64_t i = 0; i < rows_; ++i) {
+    for (int64_t i = 0; i < rows_.given.count; ++i) {
       Vec<T> total{};
       for_spans<T>(columns.count, [&](auto span) SHALLOW_INLINE_LAMBDA {
         total += span.load(pulls[i]);
-        add_to(center_pulls_ + span.at, span.load(pulls[i]));
+        add_to(centers_.pulls + span.at, span.load(pulls[i]));
       });
-      row_pulls_[i] = sum_lanes<T>(total);
+      rows_.pulls[i] = sum_lanes<T>(total);
     }
-    if (row_sums_.data) {
-      multiply<Term::product, T>(by_rows(pulls), centred_positions_, row_sums_, rows_, features_,
-                                 columns.count, Write::add);
-    }
-    if (center_sums_.data) {
-      multiply<Term::product, T>(by_columns(pulls), centred_x_, center_sums_, columns.count,
-                                 features_, rows_, Write::add);
+    rows_.add_products(by_rows(pulls), centers_);
+    centers_.add_products(by_columns(pulls), rows_);
+    for (int64_t n = 0; n < close_count_; ++n) {
+      const ClosePair& pair = close_[n];
+      rows_.add_exactly(pair.row, position_of(pair), pair.pull);
+      centers_.add_exactly(pair.column, x_of(pair), pair.pull);
     }
   }
 
-  void end_rows(Rows<T> grad_x, T unscale) {
-    finish(rows_, centred_x_, row_pulls_, row_sums_, unscale, grad_x);
-  }
-
-  void end_panel(int64_t centers, Rows<T> grad_positions, T unscale) {
-    finish(centers, centred_positions_, center_pulls_, center_sums_, unscale, grad_positions);
-  }
+  void end_rows() { rows_.finish(); }
+  void end_panel() { centers_.finish(); }
 
  private:
-  struct Place {
+  struct ClosePair {
     uint16_t row, column;
+    T pull;
   };
 
-  SHALLOW_NOINLINE void centre(Rows<const T> points, int64_t count, Rows<T> centred, T* norms) {
-    for (int64_t i = 0; i < count; ++i) {
-      for_spans<T>(features_, [&](auto span) SHALLOW_INLINE_LAMBDA {
-        store(centred[i] + span.at, span.load(points[i]) - load(origin_ + span.at));
-      });
-      norms[i] = pair_distance(points[i], origin_, features_);
-    }
-  }
+  const T* x_of(const ClosePair& pair) const { return rows_.given.points[pair.row]; }
+  const T* position_of(const ClosePair& pair) const { return centers_.given.points[pair.column]; }
 
   // Lists the close pairs, after turning products into distances if the tile holds those.
   template <bool from_products>
   SHALLOW_NOINLINE void find_close(int64_t columns, Rows<T> tile) {
     int64_t count = 0;
-    const T* position_norms = position_norms_;
-    for (int64_t i = 0; i < rows_; ++i) {
-      const T x_norm = x_norms_[i];
+    const T* position_norms = centers_.norms;
+    for (int64_t i = 0; i < rows_.given.count; ++i) {
+      const T x_norm = rows_.norms[i];
       T* row = tile[i];
       for_spans<T>(columns, [&](auto span) SHALLOW_INLINE_LAMBDA {
         const Vec<T> norms = x_norm + load(position_norms + span.at);
-        Vec<T> d2 = load(row + span.at);
-        if constexpr (from_products) store(row + span.at, d2 = norms - T(2) * d2);
+        Vec<T> d2 = span.load(row);
+        if constexpr (from_products) span.store(row, d2 = norms - T(2) * d2);
         uint64_t close = ~lane_bits<T>(product_form_holds<T>(d2, norms)) & ((1u << span.count) - 1);
         for (; close; close &= close - 1) {
-          close_[count++] = {uint16_t(i), uint16_t(span.at + __builtin_ctzll(close))};
+          close_[count++] = {uint16_t(i), uint16_t(span.at + __builtin_ctzll(close)), 0};
         }
       });
     }
     close_count_ = count;
   }
 
-  SHALLOW_NOINLINE void finish(int64_t count, Rows<T> centred, const T* pulls, Rows<T> products,
-                               T unscale, Rows<T> grad) const {
-    for (int64_t i = 0; i < count; ++i) {
-      const T pull = pulls[i];
-      for_spans<T>(features_, [&](auto span) SHALLOW_INLINE_LAMBDA {
-        span.add_to(grad[i], unscale * (pull * span.load(centred[i]) - span.load(products[i])));
-      });
-    }
-  }
-
+  const int64_t features_;
   const T* origin_;
-  Scratch<T> centred_x_, centred_positions_, positions_by_feature_;
-  Buffer<T> x_norms_, position_norms_, row_pulls_, center_pulls_;
-  Buffer<Place> close_;
+  CentredBlock<T> rows_, centers_;
+  Scratch<T> positions_by_feature_;
+  Buffer<ClosePair> close_;
   int64_t close_count_ = 0;
 };
 

@@ -2,8 +2,10 @@
 // then, in a backward pass, the gradients in x and in the centres.
 #pragma once
 
-#include "cpu/rbf/direct_panel.h"
+#include "cpu/rbf/method.h"
+#include "cpu/rbf/pairwise_panel.h"
 #include "cpu/rbf/product_panel.h"
+#include "cpu/rbf/tall_panel.h"
 #include "cpu/rbf/widths.h"
 
 namespace shallow_ext::cpu {
@@ -21,8 +23,12 @@ struct Strip {
 
 // A kernel's stage hides the hooks that it needs, and has `void operator()(const Strip<T>&)`.
 struct StageHooks {
-  void begin_part(const Part&) {}
   void begin_panel(Range) {}
+  // Where the distances of some rows and centres should go.
+  template <class T>
+  Rows<T> place(Range, Range, Rows<T> tile) const {
+    return tile;
+  }
   void end_panel(const Part&, Range) {}
 };
 
@@ -32,93 +38,109 @@ class Sweep {
   const Partition partition;
 
   // `outputs` is the width of a fused output layer, or 0.
-  Sweep(const Pairs<T>& pairs, int64_t outputs, bool backward, const PairGradients<T>& grads = {})
+  Sweep(const Pairs<T>& pairs, const StoredPoints& points, int64_t outputs, bool backward,
+        const PairGradients<T>& grads = {})
       : partition(pairs, outputs, backward, grads.x || (outputs && !backward)),
         pairs_(pairs),
+        points_(points),
         outputs_(outputs),
         wanted_(grads),
-        scale_(backward ? pull_scale_of(pairs) : 1),
-        grad_x_(grads.x, pairs.rows, pairs.features, partition.center_parts),
-        grad_positions_(grads.positions, pairs.centers, pairs.features, partition.row_parts),
-        grad_sigmas_(grads.sigmas, 1, pairs.centers, partition.row_parts),
+        needs_{pairs.features, !pairs.distances, grads.x != nullptr, grads.positions != nullptr},
         // The gradient of a squared distance does not depend on the distance.
-        needs_distances_(!backward || pairs.radial != Radial::squared_distance) {}
+        ignores_distances_(backward && pairs.radial == Radial::squared_distance),
+        scale_(backward ? pull_scale_of(pairs) : 1),
+        method_(choose_method()),
+        kept_pulls_(method_ == Method::by_features ? pairs.rows : 0, pairs.centers),
+        grad_x_(kept_pulls_.data ? nullptr : grads.x, pairs.rows, pairs.features,
+                partition.center_parts),
+        grad_positions_(kept_pulls_.data ? nullptr : grads.positions, pairs.centers, pairs.features,
+                        partition.row_parts),
+        grad_sigmas_(grads.sigmas, 1, pairs.centers, partition.row_parts) {}
 
   // `make_stage(tiling)` is called once on each thread.
   template <class MakeStage>
   void run(const MakeStage& make_stage) const {
-    const int64_t fewest = std::min(pairs_.rows, pairs_.centers);
-    std::optional<Origin<T>> origin;
-    const int64_t pairs = pairs_.rows * pairs_.centers;
-    // Differences sum across lanes once per feature, which few centres do not repay.
-    const bool cramped = (wanted_.x || wanted_.positions) && pairs_.features >= 4 * kWide &&
-                         fewest >= 8 && pairs >= 512;
-    if (cramped || (pairs_.features >= kWide && fewest >= 32 && pairs >= 16384)) {
-      origin.emplace(pairs_);
-    }
-    const bool only_values = pairs_.distances && !wanted_.x && !wanted_.positions;
-    if (only_values || (pairs_.features >= 2 * kLanes<T> && fewest <= kLanes<T> / 4 + 1)) {
-      run_with<PairwisePanel<T>>(make_stage);
-    } else if (origin && origin->suits(pairs_)) {
-      run_with<ProductPanel<T>>(make_stage, origin->data());
-    } else {
+    if (method_ == Method::direct) {
       run_with<DirectPanel<T>>(make_stage);
+    } else if (method_ == Method::tall) {
+      run_with<TallPanel<T>>(make_stage);
+    } else if (method_ == Method::product) {
+      run_with<ProductPanel<T>>(make_stage, origin_->data());
+    } else {
+      run_with<PairwisePanel<T>>(make_stage);
     }
+    if (kept_pulls_.data) pull_by_features();
     grad_x_.combine();
     grad_positions_.combine();
     grad_sigmas_.combine();
   }
 
  private:
-  // From this many features, the product form repays its centring and its checks.
-  static constexpr int64_t kWide = 48;
+  // What one thread works with, beside its panel and its stage.
+  struct Workspace {
+    Tiling tiling;
+    BlockReader<T> x, positions;
+    PanelWidths<T> widths;
+    Scratch<T> tile;
+  };
+
+  Method choose_method() {
+    if (product_form_pays(pairs_, needs_)) {
+      if (origin_.emplace(pairs_, points_).suits()) return Method::product;
+    }
+    return exact_method(pairs_, needs_, partition);
+  }
 
   template <class Panel, class MakeStage, class... Extra>
   void run_with(const MakeStage& make_stage, Extra... extra) const {
     const Tiling tiling = Panel::tiling(pairs_.features + outputs_ + 2, partition);
     run_workers(partition.threads, partition.count(), [&](TaskQueue& queue) {
-      Panel panel(pairs_, tiling, wanted_, extra...);
-      PanelWidths<T> widths(pairs_, tiling.panel, scale_);
-      const Scratch<T> tile(tiling.tile_rows, tiling.tile_columns);
+      Panel panel(needs_, tiling, extra...);
+      Workspace space{tiling,
+                      {points_.x, tiling.tile_rows, pairs_.features},
+                      {points_.positions, tiling.panel, pairs_.features},
+                      {pairs_, tiling, scale_},
+                      {tiling.tile_rows, tiling.tile_columns, tiling.packed}};
       auto stage = make_stage(tiling);
-      for (int64_t task; queue.take(task);) {
-        run_part(partition[task], tiling, panel, widths, tile, stage);
-      }
+      for (int64_t task; queue.take(task);) run_part(partition[task], space, panel, stage);
     });
   }
 
   template <class Panel, class Stage>
-  void run_part(const Part& part, Tiling tiling, Panel& panel, PanelWidths<T>& widths, Rows<T> tile,
-                Stage& stage) const {
+  void run_part(const Part& part, Workspace& space, Panel& panel, Stage& stage) const {
+    const Tiling tiling = space.tiling;
+    const Range features{0, pairs_.features};
     const Rows<T> grad_x = grad_x_[part.center_part];
     const Rows<T> grad_positions = grad_positions_[part.row_part];
-    stage.begin_part(part);
     for_ranges(part.centers, tiling.panel, [&](Range centers) {
-      panel.begin_panel(centers);
-      widths.begin_panel(centers);
+      panel.begin_panel({space.positions(centers, features),
+                         centers.count,
+                         grad_positions.at(centers.begin, 0),
+                         {1 / scale_, false}});
+      space.widths.begin_panel(centers);
       stage.begin_panel(centers);
       for_ranges(part.rows, tiling.tile_rows, [&](Range rows) {
-        panel.begin_rows(rows);
+        panel.begin_rows({space.x(rows, features),
+                          rows.count,
+                          grad_x.at(rows.begin, 0),
+                          {1 / scale_, centers.begin != part.centers.begin}});
         for_ranges({0, centers.count}, tiling.tile_columns, [&](Range columns) {
           const Range these{centers.begin + columns.begin, columns.count};
+          const Rows<T> tile = stage.place(rows, these, Rows<T>(space.tile));
           fill_distances(panel, rows, these, columns, tile);
-          for_ranges(rows, kStripRows, [&](Range strip) {
+          for_ranges(rows, tiling.strip_rows(), [&](Range strip) {
             stage(Strip<T>{part, strip, these, columns, tile.at(strip.begin - rows.begin, 0),
-                           widths});
+                           space.widths});
           });
           if (grad_x.data || grad_positions.data) panel.pull(columns, tile);
+          if (kept_pulls_.data) {
+            copy_padded<T>(tile, rows.count, these.count, kept_pulls_.at(rows.begin, these.begin));
+          }
         });
-        if (!grad_x.data) return;
-        if (centers.begin == part.centers.begin) {
-          clear(grad_x.at(rows.begin, 0), rows.count, pairs_.features);
-        }
-        panel.end_rows(grad_x.at(rows.begin, 0), 1 / scale_);
+        if (grad_x.data) panel.end_rows();
       });
-      if (grad_positions.data) {
-        clear(grad_positions.at(centers.begin, 0), centers.count, pairs_.features);
-        panel.end_panel(centers.count, grad_positions.at(centers.begin, 0), 1 / scale_);
-      }
-      if (wanted_.sigmas) widths.end_panel(centers, grad_sigmas_[part.row_part].data);
+      if (grad_positions.data) panel.end_panel();
+      if (wanted_.sigmas) space.widths.end_panel(centers, grad_sigmas_[part.row_part].data);
       stage.end_panel(part, centers);
     });
   }
@@ -127,19 +149,45 @@ class Sweep {
   void fill_distances(Panel& panel, Range rows, Range centers, Range columns, Rows<T> tile) const {
     if (pairs_.distances) {
       const Rows<const T> known{pairs_.distances, pairs_.centers};
-      copy_padded<T>(known.at(rows.begin, centers.begin), rows.count, centers.count, tile);
+      read_block<T>({known.data, known.pitch, 1, Storage::native}, rows, centers, tile);
       panel.note_distances(columns, tile);
-    } else if (needs_distances_ || !std::is_same_v<Panel, DirectPanel<T>>) {
+    } else if (!ignores_distances_ || method_ == Method::product) {
       panel.measure(columns, tile);
     }
   }
 
+  // Each slice of the gradients has one writer, so no thread needs a copy of them.
+  void pull_by_features() const {
+    const Range rows{0, pairs_.rows}, centers{0, pairs_.centers};
+    const int64_t features = pairs_.features;
+    const int64_t slices = round_up(ceil_div(features, 4096 / sizeof(T)), partition.threads);
+    const int64_t width = padded<T>(ceil_div(features, slices));
+    const Scaled<T> put{1 / scale_, false};
+    const Rows<T> grad_x{wanted_.x, features}, grad_positions{wanted_.positions, features};
+    run_workers(partition.threads, ceil_div(features, width), [&](TaskQueue& queue) {
+      const BlockReader<T> x(points_.x, rows.count, width);
+      const BlockReader<T> positions(points_.positions, centers.count, width);
+      for (int64_t task; queue.take(task);) {
+        const Range slice{task * width, std::min(width, features - task * width)};
+        pull_both<T>(
+            {x(rows, slice), rows.count, grad_x.at(0, slice.begin), put},
+            {positions(centers, slice), centers.count, grad_positions.at(0, slice.begin), put},
+            kept_pulls_, slice.count);
+      }
+    });
+  }
+
   const Pairs<T>& pairs_;
+  const StoredPoints& points_;
   const int64_t outputs_;
   const PairGradients<T> wanted_;
+  const PanelNeeds needs_;
+  const bool ignores_distances_;
   const T scale_;
+  std::optional<Origin<T>> origin_;
+  const Method method_;
+  const Scratch<T> kept_pulls_;
   const PartialSums<T> grad_x_, grad_positions_, grad_sigmas_;
-  const bool needs_distances_;
 };
 
 }  // namespace

@@ -10,16 +10,26 @@ namespace {
 template <class T>
 class PanelWidths {
  public:
-  PanelWidths(const Pairs<T>& pairs, int64_t panel, T scale)
-      : pairs_(pairs), scale_(scale), table_(kTableRows, panel) {}
+  PanelWidths(const Pairs<T>& pairs, Tiling tiling, T scale)
+      : pairs_(pairs),
+        scale_(scale),
+        period_(tiling.packed ? std::lcm<int64_t>(pairs.centers, kLanes<T>) : 0),
+        table_(kTableRows, std::max(tiling.panel, period_)) {}
 
   void begin_panel(Range centers) {
     const bool used = uses_width(pairs_.radial);
-    for_spans<T>(centers.count, [&](auto span) SHALLOW_INLINE_LAMBDA {
-      const T* sigmas = used ? pairs_.sigmas + centers.begin : nullptr;
+    const T* sigmas = used ? pairs_.sigmas + centers.begin : nullptr;
+    if (used && period_) {
+      T* repeated = table_[kSize];
+      for (int64_t j = 0; j < period_; j += centers.count)
+        std::copy_n(sigmas, centers.count, repeated + j);
+      sigmas = repeated;
+    }
+    const int64_t count = period_ ? period_ : centers.count;
+    for_spans<T>(count, [&](auto span) SHALLOW_INLINE_LAMBDA {
       const Vec<T> sigma = !used                               ? splat<T>(1)
                            : lane_numbers<T>() < T(span.count) ? span.load(sigmas)
-                                                               : splat(sigmas[centers.count - 1]);
+                                                               : splat<T>(1);
       const auto width = RadialFormulas<Math<T>>::width(sigma, scale_);
       store(table_[kSize] + span.at, width.size);
       store(table_[kInverse] + span.at, width.inverse);
@@ -31,9 +41,49 @@ class PanelWidths {
 
   // `out` need not be padded, and may be `distances`. In this and the next method, `streamed` says
   // that the matrix is the caller's large one, whose next strip is worth fetching meanwhile.
-  SHALLOW_NOINLINE SHALLOW_INTERLEAVE void values(int64_t rows, Range columns,
-                                                  Rows<const T> distances, Rows<T> out,
-                                                  bool streamed = false) const {
+  void values(int64_t rows, Range columns, Rows<const T> distances, Rows<T> out,
+              bool streamed = false) const {
+    if (!period_) return find_values(rows, columns, distances, out, streamed);
+    for_periods(rows, [&](int64_t at, int64_t periods, Range lanes) {
+      find_values(periods, lanes, {distances.data + at, period_}, {out.data + at, period_}, false);
+    });
+  }
+
+  // Replaces the distances in `tile` by pulls times `grad`, and sums the gradients of the widths.
+  // `grad` need not be padded. The values go to `values` unless that is null; it may be `grad`.
+  void differentiate(int64_t rows, Range columns, Rows<const T> grad, Rows<T> tile, Rows<T> values,
+                     bool streamed = false) {
+    if (!period_) return find_pulls(rows, columns, grad, tile, values, streamed);
+    for_periods(rows, [&](int64_t at, int64_t periods, Range lanes) {
+      find_pulls(periods, lanes, {grad.data + at, period_}, {tile.data + at, period_},
+                 {values.at(0, at).data, period_}, false);
+    });
+  }
+
+  void end_panel(Range centers, T* grad_sigmas) const {
+    T* sums = table_[kGradient];
+    for (int64_t j = period_ - 1; j >= centers.count; --j) sums[j - centers.count] += sums[j];
+    const T* sigmas = pairs_.sigmas + centers.begin;
+    for_spans<T>(centers.count, [&](auto span) SHALLOW_INLINE_LAMBDA {
+      span.store(grad_sigmas + centers.begin,
+                 signed_width_gradient(load(sums + span.at), span.load(sigmas)));
+    });
+  }
+
+ private:
+  enum { kSize, kInverse, kGain, kGradient, kStripGradient, kTableRows };
+
+  // Cuts `rows` packed rows into whole periods and a rest. Calls body(offset, rows, columns).
+  template <class Body>
+  SHALLOW_INLINE void for_periods(int64_t rows, const Body& body) const {
+    const int64_t whole = rows * pairs_.centers / period_, rest = rows * pairs_.centers % period_;
+    if (whole) body(0, whole, Range{0, period_});
+    if (rest) body(whole * period_, 1, Range{0, rest});
+  }
+
+  SHALLOW_NOINLINE SHALLOW_INTERLEAVE void find_values(int64_t rows, Range columns,
+                                                       Rows<const T> distances, Rows<T> out,
+                                                       bool streamed) const {
     const int64_t ahead = streamed ? kStripRows * out.pitch : 0;
     const Rows<T> table = table_.at(0, columns.begin);
     with_radial(pairs_.radial, [&](auto radial) SHALLOW_INLINE_LAMBDA {
@@ -44,7 +94,7 @@ class PanelWidths {
                    SHALLOW_UNROLL
                    for (int i = 0; i < decltype(height)::value; ++i) {
                      found[i] = radial_point<decltype(radial)::value, Math<T>>(
-                                    load(distances[row + i] + span.at), width)
+                                    span.load(distances[row + i]), width)
                                     .value;
                    }
                    SHALLOW_UNROLL
@@ -56,36 +106,35 @@ class PanelWidths {
     });
   }
 
-  // Replaces the distances in `tile` by pulls times `grad`, and sums the gradients of the widths.
-  // `grad` need not be padded. The values go to `values` unless that is null; it may be `grad`.
-  SHALLOW_NOINLINE SHALLOW_INTERLEAVE void differentiate(int64_t rows, Range columns,
-                                                         Rows<const T> grad, Rows<T> tile,
-                                                         Rows<T> values, bool streamed = false) {
+  // Spare lanes count as distance 0 with no gradient, which leaves 0 in their pulls.
+  SHALLOW_NOINLINE SHALLOW_INTERLEAVE void find_pulls(int64_t rows, Range columns,
+                                                      Rows<const T> grad, Rows<T> tile,
+                                                      Rows<T> values, bool streamed) {
     const int64_t ahead = streamed ? kStripRows * grad.pitch : 0;
     const Rows<T> table = table_.at(0, columns.begin);
     const T scale = scale_;
     with_radial(pairs_.radial, [&](auto radial) SHALLOW_INLINE_LAMBDA {
-      for_blocks(rows, columns.count,
-                 [&](int64_t row, auto height, auto span) SHALLOW_INLINE_LAMBDA {
-                   const auto width = width_at(table, span.at, scale);
-                   Vec<T> widen{}, pulls[decltype(height)::value], found[decltype(height)::value];
-                   SHALLOW_UNROLL
-                   for (int i = 0; i < decltype(height)::value; ++i) {
-                     const auto point = radial_point<decltype(radial)::value, Math<T>>(
-                         load(tile[row + i] + span.at), width);
-                     const Vec<T> incoming = span.load(grad[row + i]);
-                     prefetch(grad[row + i], span.at + ahead);
-                     widen += incoming * point.widen;
-                     pulls[i] = incoming * point.pull;
-                     found[i] = point.value;
-                   }
-                   add_to(table[kStripGradient] + span.at, widen);
-                   SHALLOW_UNROLL
-                   for (int i = 0; i < decltype(height)::value; ++i) {
-                     store(tile[row + i] + span.at, pulls[i]);
-                     if (values.data) store(values[row + i] + span.at, found[i]);
-                   }
-                 });
+      for_blocks(
+          rows, columns.count, [&](int64_t row, auto height, auto span) SHALLOW_INLINE_LAMBDA {
+            const auto width = width_at(table, span.at, scale);
+            Vec<T> widen{}, pulls[decltype(height)::value], found[decltype(height)::value];
+            SHALLOW_UNROLL
+            for (int i = 0; i < decltype(height)::value; ++i) {
+              const auto point =
+                  radial_point<decltype(radial)::value, Math<T>>(span.load(tile[row + i]), width);
+              const Vec<T> incoming = span.load(grad[row + i]);
+              prefetch(grad[row + i], span.at + ahead);
+              widen += incoming * point.widen;
+              pulls[i] = incoming * point.pull;
+              found[i] = point.value;
+            }
+            add_to(table[kStripGradient] + span.at, widen);
+            SHALLOW_UNROLL
+            for (int i = 0; i < decltype(height)::value; ++i) {
+              store(tile[row + i] + span.at, pulls[i]);
+              if (values.data) store(values[row + i] + span.at, found[i]);
+            }
+          });
     });
     // By way of the strip's own sum, so that the long sum has few terms.
     for (int64_t j = 0; j < columns.count; j += kLanes<T>) {
@@ -93,15 +142,6 @@ class PanelWidths {
       store(table[kStripGradient] + j, Vec<T>{});
     }
   }
-
-  void end_panel(Range centers, T* grad_sigmas) const {
-    for (int64_t j = 0, k = centers.begin; j < centers.count; ++j, ++k) {
-      grad_sigmas[k] = signed_width_gradient(table_[kGradient][j], pairs_.sigmas[k]);
-    }
-  }
-
- private:
-  enum { kSize, kInverse, kGain, kGradient, kStripGradient, kTableRows };
 
   // Calls body(first row, rows, span). A radial function is one long chain of dependent operations,
   // so several rows go together, for the processor to overlap.
@@ -129,6 +169,8 @@ class PanelWidths {
 
   const Pairs<T>& pairs_;
   const T scale_;
+  // In a packed tile, the widths under the lanes repeat after this many numbers. Otherwise 0.
+  const int64_t period_;
   Scratch<T> table_;
 };
 

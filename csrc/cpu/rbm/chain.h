@@ -20,16 +20,28 @@ double rated_share(const Batch<T>& batch) {
   return 1 - double(missing) / (kSample * kLanes<T>);
 }
 
+// The rated share from which the dense chain is quicker, fitted to measurements.
+template <class T>
+double dense_from(const Chain<T>& args) {
+  const double rows = args.v0.rows, vectors = double(args.hidden) / kLanes<T>;
+  // The sparse chain reads a row of W for each entry, which costs more once W outgrows the cache.
+  const bool large = args.visible * args.hidden * sizeof(T) > (8 << 20);
+  const double for_weights = (large              ? 0.12
+                              : kRegisters == 32 ? 0.24
+                                                 : 0.36) *
+                             vectors / (vectors + 2);
+  // With no steps, its sum over all of W is as much as one row's whole product.
+  if (args.steps == 0) return (0.08 + for_weights) * (1 - 1 / rows);
+  // Few rows leave the product waiting on W, and tiny ones leave the sparse chain nothing to save.
+  return 0.08 + for_weights * ((args.steps < 3 ? 1 : 1.25) + 2 / rows) -
+         12.0 / args.visible / (vectors + 2);
+}
+
 template <class T>
 bool chain(const Chain<T>& args) {
   if (args.v0.offsets) return sparse_chain(args, args.v0.entries);
   const double share = args.masked ? rated_share(args.v0) : 1;
-  // The product wins sooner once W outgrows the cache, and later if little work repays its set-up.
-  const bool large = args.visible * args.hidden * sizeof(T) > (2 << 20);
-  const double from = (large ? 0.15 : 0.3) * (1 + 12 / (args.v0.rows * (args.steps + 0.5)));
-  if (share >= from && args.v0.rows >= kFewestDenseRows && !args.model.U) {
-    return dense_chain(args);
-  }
+  if (!args.model.U && share >= dense_from(args)) return DenseChain<T>(args).run();
   return sparse_chain(args, share * args.v0.entries);
 }
 

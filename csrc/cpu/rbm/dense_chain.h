@@ -1,10 +1,9 @@
 // The Gibbs chain for dense batches with little missing. A block of rows takes all its steps at
-// once.
+// once. Within a step, each run of items is drawn and fed back up while its weights are in cache.
 #pragma once
 
 #include "cpu/rbm/dense_layer.h"
-#include "cpu/rbm/draw.h"
-#include "cpu/rbm/rated.h"
+#include "cpu/rbm/dense_visible.h"
 
 namespace shallow_ext::cpu {
 namespace {
@@ -12,99 +11,100 @@ namespace {
 template <class T>
 class DenseChain {
  public:
-  DenseChain(const Chain<T>& args, const DenseLayer<T>& up, const DenseLayer<T>* down,
-             int64_t block_rows)
+  explicit DenseChain(const Chain<T>& args)
       : args_(args),
-        up_(up),
-        down_(down),
-        v_(block_rows, args.visible),
-        h_(block_rows, args.hidden),
-        complete_(block_rows),
-        items_(args.visible + kLanes<int32_t>),
-        rated_(args.visible) {}
+        up_(Layer::hidden, args.model.W, args.visible, args.hidden,
+            args.v0.rows * (args.steps + 1)),
+        down_(Layer::visible, args.model.W, args.visible, args.hidden, args.v0.rows * args.steps),
+        run_(std::clamp<int64_t>(
+                 (1 << 15) / std::max(args.hidden, std::min<int64_t>(args.v0.rows, 96)) / 64,
+                 args.v0.rows > kFewRows ? 2 : 1, 16) *
+             64),
+        slice_(shares_items() ? round_up(ceil_div(args.visible, 8), 64) : args.visible),
+        slices_(ceil_div(args.visible, slice_)) {}
 
-  // False if the block holds a value above 1.
-  bool run(int64_t first, int64_t rows) const {
-    const int64_t visible = args_.visible;
-    const Rows<const T> v0{args_.v0.values + first * visible, visible};
-    if (args_.masked && any_above_one(v0.data, rows * visible)) return false;
-    for (int64_t i = 0; i < rows; ++i) complete_[i] = !args_.masked || fill_in(v0[i], v0[i], v_[i]);
-    for (int64_t step = 0;; ++step) {
-      up_.apply(step == 0 && !args_.masked ? v0 : Rows<const T>(v_), rows, h_);
-      for (int64_t i = 0; i < rows; ++i) settle_hidden(args_, first + i, step, h_[i], h_[i]);
-      if (step == args_.steps) break;
-      down_->apply(h_, rows, v_);
-      for (int64_t i = 0; i < rows; ++i) {
-        const NoiseStream stream = stream_of(args_.noise, first + i, step, Layer::visible);
-        if (complete_[i]) {
-          draw_units<T>(stream, 0, visible, v_[i], nullptr, v_[i]);
-        } else {
-          draw_rated(stream, v0[i], v_[i]);
-        }
+  // False if the batch holds a value above 1.
+  bool run() const {
+    const int64_t rows = args_.v0.rows;
+    const double pass = (rows + 2.0) * (args_.visible + 32) * (args_.hidden + 32) / kLanes<T>;
+    if (slices_ > 1) return run_block({0, rows}, threads_for(pass));
+    const int64_t threads = threads_for((args_.steps + 0.5) * pass);
+    std::atomic<bool> valid{true};
+    for_pieces(threads, rows, dense_block_rows(rows, threads), [&](int64_t begin, int64_t end) {
+      if (valid && !run_block({begin, end - begin}, 1)) valid = false;
+    });
+    return valid;
+  }
+
+ private:
+  static constexpr int64_t kFewRows = 24;
+
+  // Few rows spend their time reading W, so threads share that instead of the rows. The slices do
+  // not depend on the thread count, so neither do the sums.
+  bool shares_items() const {
+    return args_.v0.rows <= kFewRows && args_.visible * args_.hidden * sizeof(T) >= 512 * 1024;
+  }
+
+  Range slice(int64_t index) const {
+    return {index * slice_, std::min(slice_, args_.visible - index * slice_)};
+  }
+
+  bool run_block(Range rows, int64_t threads) const {
+    const int64_t visible = args_.visible, hidden = args_.hidden, count = rows.count;
+    const Rows<const T> v0{args_.v0.values + rows.begin * visible, visible};
+    if (args_.masked && any_above_one(v0.data, count * visible)) return false;
+    const Buffer<int64_t> rated_before(slices_ * count);  // each slice, in each row
+    const Buffer<bool> complete(count);
+    for (int64_t i = 0; args_.steps && i < count; ++i) {
+      int64_t rated = 0;
+      for (int64_t n = 0; n < slices_; ++n) {
+        rated_before[n * count + i] = rated;
+        rated +=
+            args_.masked ? count_rated(v0[i] + slice(n).begin, slice(n).count) : slice(n).count;
       }
+      complete[i] = rated == visible;
     }
-    for (int64_t i = 0; args_.vk && i < rows; ++i) {
-      T* vk = args_.vk + (first + i) * visible;
-      const bool complete = complete_[i];
-      for_spans<T>(visible, [&](auto span) SHALLOW_INLINE_LAMBDA {
-        const Vec<T> drawn = span.load(v_[i]);
-        span.store(vk, complete ? drawn : span.load(v0[i]) < T(0) ? span.load(v0[i]) : drawn);
+    const Scratch<T> h(count, hidden), logits(slices_ * count, hidden);
+    for (int64_t i = 0; i < slices_ * count; ++i)
+      store(logits[i] + padded<T>(hidden) - kLanes<T>, Vec<T>{});
+    for (int64_t step = 0; step <= args_.steps; ++step) {
+      for_pieces(threads, slices_, ceil_div(slices_, threads), [&](int64_t begin, int64_t end) {
+        for (int64_t n = begin; n < end; ++n) {
+          feed_hidden(rows, slice(n), step, h, complete, rated_before + n * count,
+                      logits.at(n * count, 0));
+        }
       });
+      for (int64_t n = 1; n < slices_; ++n) {
+        add_scaled<T>(logits.at(n * count, 0), count, padded<T>(hidden), 1, logits);
+      }
+      settle_hidden<T>(args_, step, count, [&](int64_t i) { return rows.begin + i; }, logits, h);
     }
     return true;
   }
 
- private:
-  // Copies `values` with missing_as where v0 is missing, and returns whether nothing was.
-  bool fill_in(const T* v0, const T* values, T* to) const {
-    Vec<T> lowest{};
-    const Vec<T> marker = splat(args_.missing_as);
-    for_spans<T>(args_.visible, [&](auto span) SHALLOW_INLINE_LAMBDA {
-      const Vec<T> original = span.load(v0);
-      lowest = original < lowest ? original : lowest;
-      store(to + span.at, original < T(0) ? marker : span.load(values));
+  // A slice's share of the hidden logits before step `step`, after drawing its items from `h`
+  // unless that step is the first.
+  void feed_hidden(Range rows, Range slice, int64_t step, Rows<const T> h, const bool* complete,
+                   const int64_t* rated_before, Rows<T> logits) const {
+    const DenseVisible<T> v(args_, rows, std::min(run_, slice.count));
+    const Buffer<int64_t> positions(rows.count);
+    if (step) std::copy_n(rated_before, rows.count, +positions);
+    Rows<const T> start{slice.begin ? nullptr : args_.model.a, 0};
+    for_ranges(slice, run_, [&](Range items) {
+      if (step) {
+        down_.apply(h, rows.count, items, {args_.model.b + items.begin, 0}, v.values());
+        v.draw(step - 1, items, complete, positions);
+        if (step == args_.steps) v.write_vk(items);
+      }
+      up_.apply(step ? v.values() : v.given(items), rows.count, items, start, logits);
+      start = logits;
     });
-    return !lane_bits<T>(lowest < T(0));
-  }
-
-  // Draws are numbered among the rated entries, so that they match those of the sparse chain.
-  void draw_rated(const NoiseStream& stream, const T* v0, T* logits) const {
-    const int64_t count = list_rated<T>(v0, args_.visible, items_);
-    for (int64_t n = 0; n < count; ++n) rated_[n] = logits[items_[n]];
-    draw_units<T>(stream, 0, count, rated_, nullptr, rated_);
-    for (int64_t n = 0; n < count; ++n) logits[items_[n]] = rated_[n];
-    fill_in(v0, logits, logits);
   }
 
   const Chain<T>& args_;
-  const DenseLayer<T>& up_;
-  const DenseLayer<T>* down_;
-  Scratch<T> v_, h_;  // logits, then the draws from them
-  Buffer<bool> complete_;
-  Buffer<int32_t> items_;
-  Buffer<T> rated_;
+  const DenseLayer<T> up_, down_;
+  const int64_t run_, slice_, slices_;  // items in a run and in a slice, and the number of slices
 };
-
-template <class T>
-bool dense_chain(const Chain<T>& args) {
-  const auto up = DenseLayer<T>::to_hidden(args.model.W, args.model.a, args.visible, args.hidden);
-  std::optional<DenseLayer<T>> down;
-  if (args.steps) {
-    down = DenseLayer<T>::to_visible(args.model.W, args.model.b, args.visible, args.hidden);
-  }
-  const int64_t rows = args.v0.rows;
-  const int64_t threads =
-      threads_for((args.steps + 0.5) * rows * (args.visible + 32) * (args.hidden + 32) / kLanes<T>);
-  const int64_t block = dense_block_rows(rows, threads);
-  std::atomic<bool> valid{true};
-  run_workers(threads, ceil_div(rows, block), [&](TaskQueue& queue) {
-    const DenseChain<T> chain(args, up, down ? &*down : nullptr, block);
-    for (int64_t task; valid && queue.take(task);) {
-      if (!chain.run(task * block, std::min(block, rows - task * block))) valid = false;
-    }
-  });
-  return valid;
-}
 
 }  // namespace
 }  // namespace shallow_ext::cpu

@@ -45,8 +45,8 @@ bool dense_update(const DenseUpdate<T>& args) {
         }
         span.add_to(args.targets.b + first, args.rate * (sums[0] - sums[1]));
       });
-      multiply<Term::product, T>(by_columns<T>(filled), stacked, gradient, count, hidden, depth,
-                                 Write::replace);
+      multiply<Term::product, T>(by_columns<T>(filled), stacked, gradient, count, padded<T>(hidden),
+                                 depth);
       add_scaled<T>(gradient, count, hidden, 1, {args.targets.W + first * hidden, hidden});
     }
   });

@@ -4,6 +4,7 @@
 #include "common/philox.h"
 #include "common/rbm_math.h"
 #include "cpu/simd/math.h"
+#include "cpu/simd/matrix.h"
 
 namespace shallow_ext::cpu {
 namespace {
@@ -31,95 +32,165 @@ struct Zip {
   }
 };
 
-// Units are drawn in runs of this many, whose weight rows stay in the first-level cache.
-constexpr int kDrawRun = 64;
-
 // Units drawn together. Philox and the sigmoid are long chains of dependent operations, and a batch
-// gives the processor several to overlap.
-constexpr int kDrawBatch = 4 * kLanes<float>;
+// gives the processor several to overlap. Each slot of a batch holds consecutive units of one row.
+constexpr int kDrawSlot = kLanes<float>, kDrawSlots = 4, kDrawBatch = kDrawSlots * kDrawSlot;
 
-// The uniforms of kDrawBatch positions from `first`, a multiple of 4.
+// The uniforms of two slots, from their Philox blocks.
 template <class T>
-SHALLOW_INLINE void fill_uniforms(const NoiseStream& stream, int64_t first, T* to) {
-  constexpr int kBlocks = kLanes<uint64_t>;
+SHALLOW_INLINE void store_uniforms(const PhiloxBlock<VectorWords>& block, T* to) {
   using Words = Vec<uint32_t>;
   using Pairs = Vec<uint64_t>;
-  using Uniforms = typename VectorOf<T, kLanes<float> * sizeof(T)>::unaligned;
+  using Uniforms = typename VectorOf<T, kDrawSlot * sizeof(T)>::unaligned;
   using LowHalves = AlternateBlocks<kLanes<uint32_t>, 1, false>;
-  const Pairs indices = lane_numbers<uint64_t>() + uint64_t(first) / 4;
-  for (const auto& block :
-       {stream.block<VectorWords>(indices), stream.block<VectorWords>(indices + kBlocks)}) {
-    const auto front =
-        Pairs(shuffle<uint32_t, LowHalves>(Words(block.word[0]), Words(block.word[1])));
-    const auto back =
-        Pairs(shuffle<uint32_t, LowHalves>(Words(block.word[2]), Words(block.word[3])));
-    for (const Pairs in_order : {shuffle<uint64_t, Zip<kBlocks, false>>(front, back),
-                                 shuffle<uint64_t, Zip<kBlocks, true>>(front, back)}) {
-      const auto top = Vec<int32_t>(Words(in_order) >> kDiscardedBits);
-      *reinterpret_cast<Uniforms*>(to) = __builtin_convertvector(top, Uniforms) * T(kUniformStep);
-      to += kLanes<float>;
-    }
+  const auto front =
+      Pairs(shuffle<uint32_t, LowHalves>(Words(block.word[0]), Words(block.word[1])));
+  const auto back = Pairs(shuffle<uint32_t, LowHalves>(Words(block.word[2]), Words(block.word[3])));
+  for (const Pairs in_order : {shuffle<uint64_t, Zip<kLanes<uint64_t>, false>>(front, back),
+                               shuffle<uint64_t, Zip<kLanes<uint64_t>, true>>(front, back)}) {
+    const auto top = Vec<int32_t>(Words(in_order) >> kDiscardedBits);
+    *reinterpret_cast<Uniforms*>(to) = __builtin_convertvector(top, Uniforms) * T(kUniformStep);
+    to += kDrawSlot;
   }
 }
 
-// Whole batches of units from `first`. `probabilities` may be null; either output may be `logits`.
-template <class T>
-SHALLOW_NOINLINE SHALLOW_INTERLEAVE void draw_batches(const NoiseStream stream, int64_t first,
-                                                      int64_t count, const T* logits,
-                                                      T* probabilities, T* sample) {
+// `blocks(pair)` gives the Philox blocks of the first or the second pair of slots.
+// `probabilities` may be null; either output may be `logits`.
+template <class T, class Blocks>
+SHALLOW_INLINE void draw_batch(const Blocks& blocks, const T* logits, T* probabilities, T* sample) {
   constexpr int kVectors = kDrawBatch / kLanes<T>;
-  for (int64_t at = 0; at < count; at += kDrawBatch) {
-    alignas(64) T uniforms[kDrawBatch];
-    Vec<T> chances[kVectors];
-    SHALLOW_UNROLL
-    for (int i = 0; i < kVectors; ++i)
-      chances[i] = sigmoid<Math<T>>(load(logits + at + i * kLanes<T>));
-    fill_uniforms(stream, first + at, uniforms);
-    SHALLOW_UNROLL
-    for (int i = 0; i < kVectors; ++i) {
-      store(sample + at + i * kLanes<T>,
-            bernoulli<Math<T>>(chances[i], load(uniforms + i * kLanes<T>)));
+  alignas(64) T uniforms[kDrawBatch];
+  Vec<T> chances[kVectors];
+  SHALLOW_UNROLL
+  for (int i = 0; i < kVectors; ++i) chances[i] = sigmoid<Math<T>>(load(logits + i * kLanes<T>));
+  store_uniforms(blocks(0), uniforms);
+  store_uniforms(blocks(1), uniforms + 2 * kDrawSlot);
+  SHALLOW_UNROLL
+  for (int i = 0; i < kVectors; ++i) {
+    store(sample + i * kLanes<T>, bernoulli<Math<T>>(chances[i], load(uniforms + i * kLanes<T>)));
+  }
+  for (int i = 0; probabilities && i < kVectors; ++i)
+    store(probabilities + i * kLanes<T>, chances[i]);
+}
+
+// Draws one layer at one step, for any rows. What does not fill a batch waits for other rows to
+// share it, so outputs are complete only after `finish`.
+template <class T>
+class LayerDraw {
+ public:
+  LayerDraw(const Noise& noise, int64_t step, Layer layer)
+      : key_(*noise.key), row_ids_(noise.row_ids), step_(step), layer_(layer) {}
+
+  // The units of `row` from position `first`, a multiple of 4. The arrays are as for draw_batch,
+  // and need not be padded.
+  SHALLOW_INLINE void add(int64_t row, int64_t first, int64_t count, const T* logits,
+                          T* probabilities, T* sample) {
+    const int64_t id = row_ids_ ? row_ids_[row] : row;
+    int64_t at = count - count % kDrawBatch;
+    if (at) draw_whole({key_, id, step_, layer_}, first, at, logits, probabilities, sample);
+    for (; at < count; at += kDrawSlot) {
+      const int64_t units = std::min<int64_t>(kDrawSlot, count - at);
+      SHALLOW_UNROLL
+      for (int lane = 0; lane < kDrawSlot; lane += kLanes<T>) {
+        const int64_t inside = std::min<int64_t>(units - lane, kLanes<T>);
+        store(logits_ + waiting_ * kDrawSlot + lane,
+              inside > 0 ? load_first(logits + at + lane, inside) : Vec<T>{});
+      }
+      slots_[waiting_] = {uint64_t(id), uint64_t(first + at) / 4, units,
+                          probabilities ? probabilities + at : nullptr, sample + at};
+      if (++waiting_ == kDrawSlots) draw_waiting();
     }
-    for (int i = 0; probabilities && i < kVectors; ++i)
-      store(probabilities + at + i * kLanes<T>, chances[i]);
   }
-}
 
-// The same for any count, in arrays that need not be padded.
-template <class T>
-void draw_units(const NoiseStream& stream, int64_t first, int64_t count, const T* logits,
-                T* probabilities, T* sample) {
-  const int64_t rest = count % kDrawBatch, whole = count - rest;
-  draw_batches(stream, first, whole, logits, probabilities, sample);
-  if (rest == 0) return;
-  alignas(64) T chances[kDrawBatch] = {}, drawn[kDrawBatch];
-  for_spans<T>(rest, [&](auto span) SHALLOW_INLINE_LAMBDA {
-    store(chances + span.at, span.load(logits + whole));
-  });
-  draw_batches<T>(stream, first + whole, rest, chances, chances, drawn);
-  for_spans<T>(rest, [&](auto span) SHALLOW_INLINE_LAMBDA {
-    if (probabilities) span.store(probabilities + whole, load(chances + span.at));
-    span.store(sample + whole, load(drawn + span.at));
-  });
-}
-
-inline NoiseStream stream_of(const Noise& noise, int64_t row, int64_t step, Layer layer) {
-  return {uint64_t(*noise.key), noise.row_ids ? noise.row_ids[row] : row, step, layer};
-}
-
-// What the chain does with a row's hidden logits before step `step`: keeps the probabilities that
-// are outputs, and draws `h` unless the chain is over.
-template <class T>
-void settle_hidden(const Chain<T>& args, int64_t row, int64_t step, const T* logits, T* h) {
-  const int64_t first = row * args.hidden;
-  if (step == args.steps && args.phk) {
-    for_spans<T>(args.hidden, [&](auto span) SHALLOW_INLINE_LAMBDA {
-      span.store(args.phk + first, sigmoid<Math<T>>(span.load(logits)));
-    });
-  } else {
-    draw_units<T>(stream_of(args.noise, row, step, Layer::hidden), 0, args.hidden, logits,
-                  step == 0 ? args.ph0 + first : nullptr, args.h0 ? args.h0 + first : h);
+  SHALLOW_INLINE void finish() {
+    if (waiting_) draw_waiting();
   }
+
+ private:
+  using Word = VectorWords::Word;
+
+  struct Slot {
+    uint64_t row, block;
+    int64_t units;
+    T *probabilities, *sample;
+  };
+
+  static SHALLOW_NOINLINE SHALLOW_INTERLEAVE void draw_whole(const NoiseStream stream,
+                                                             int64_t first, int64_t count,
+                                                             const T* logits, T* probabilities,
+                                                             T* sample) {
+    for (int64_t at = 0; at < count; at += kDrawBatch) {
+      const Word indices = lane_numbers<uint64_t>() + uint64_t(first + at) / 4;
+      const auto blocks = [&](int pair) SHALLOW_INLINE_LAMBDA {
+        return stream.block<VectorWords>(indices + uint64_t(pair * kLanes<uint64_t>));
+      };
+      draw_batch(blocks, logits + at, probabilities ? probabilities + at : nullptr, sample + at);
+    }
+  }
+
+  SHALLOW_NOINLINE SHALLOW_INTERLEAVE void draw_waiting() {
+    for (int slot = waiting_; slot < kDrawSlots; ++slot) {
+      slots_[slot].row = slots_[slot].block = 0;
+      SHALLOW_UNROLL
+      for (int lane = 0; lane < kDrawSlot; lane += kLanes<T>)
+        store(logits_ + slot * kDrawSlot + lane, Vec<T>{});
+    }
+    // The counter of NoiseStream::block, with a row for each lane.
+    const auto blocks = [&](int pair) SHALLOW_INLINE_LAMBDA {
+      constexpr uint64_t kHalf = kLanes<uint64_t> / 2;
+      const Slot &low = slots_[2 * pair], &high = slots_[2 * pair + 1];
+      const Word lanes = lane_numbers<uint64_t>();
+      const Word index = lanes + (lanes < kHalf ? splat(low.block) : splat(high.block - kHalf));
+      const Word row = lanes < kHalf ? splat(low.row) : splat(high.row);
+      return philox<VectorWords>(
+          {{index, splat<uint64_t>(2 * step_ + int(layer_)), row, row >> 32}}, key_);
+    };
+    alignas(64) T chances[kDrawBatch], drawn[kDrawBatch];
+    draw_batch<T>(blocks, logits_, chances, drawn);
+    for (int n = 0; n < waiting_; ++n) {
+      const Slot slot = slots_[n];
+      SHALLOW_UNROLL
+      for (int lane = 0; lane < kDrawSlot; lane += kLanes<T>) {
+        if (lane >= slot.units) break;
+        const Span<T, false> span{lane, std::min<int64_t>(slot.units - lane, kLanes<T>)};
+        if (slot.probabilities)
+          span.store(slot.probabilities, load(chances + n * kDrawSlot + lane));
+        span.store(slot.sample, load(drawn + n * kDrawSlot + lane));
+      }
+    }
+    waiting_ = 0;
+  }
+
+  alignas(64) T logits_[kDrawBatch];
+  Slot slots_[kDrawSlots];
+  int waiting_ = 0;
+  const uint64_t key_;
+  const int64_t* row_ids_;
+  const int64_t step_;
+  const Layer layer_;
+};
+
+// What the chain does with the hidden logits of some rows before step `step`: keeps the
+// probabilities that are outputs, and draws `h` unless the chain is over. `row_of(i)` is the place
+// in the batch of the i-th row. `logits` and `h` are padded.
+template <class T, class RowOf>
+void settle_hidden(const Chain<T>& args, int64_t step, int64_t rows, const RowOf& row_of,
+                   ReadRows<T> logits, Rows<T> h) {
+  const int64_t hidden = args.hidden;
+  LayerDraw<T> draw(args.noise, step, Layer::hidden);
+  for (int64_t i = 0; i < rows; ++i) {
+    const int64_t row = row_of(i), first = row * hidden;
+    if (step == args.steps && args.phk) {
+      for_spans<T>(hidden, [&](auto span) SHALLOW_INLINE_LAMBDA {
+        span.store(args.phk + first, sigmoid<Math<T>>(load(logits[i] + span.at)));
+      });
+    } else if (step == 0) {
+      draw.add(row, 0, hidden, logits[i], args.ph0 + first, args.h0 ? args.h0 + first : h[i]);
+    } else {
+      draw.add(row, 0, padded<T>(hidden), logits[i], nullptr, h[i]);
+    }
+  }
+  draw.finish();
 }
 
 }  // namespace

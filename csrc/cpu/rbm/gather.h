@@ -6,59 +6,62 @@
 namespace shallow_ext::cpu {
 namespace {
 
-// Calls body(first column, vectors, read) for each stretch of a row that fits in registers.
-// read(pointer to the stretch, j) is its j-th vector, with zeros past the row's end.
-template <class T, class Body>
-SHALLOW_INLINE void for_stretches(int64_t columns, const Body& body) {
-  constexpr int kMost = 8;
-  for (int64_t at = 0; at < columns; at += kMost * kLanes<T>) {
-    const int64_t width = std::min<int64_t>(columns - at, kMost * kLanes<T>);
-    with_constant<kMost>(ceil_div(width, kLanes<T>), [&](auto vectors) SHALLOW_INLINE_LAMBDA {
-      constexpr int last = decltype(vectors)::value - 1;
-      const int64_t tail = width - last * kLanes<T>;
-      body(at, vectors, [tail](const T* from, int j) SHALLOW_INLINE_LAMBDA {
-        return j < last ? load(from + j * kLanes<T>) : load_first(from + j * kLanes<T>, tail);
-      });
-    });
-  }
-}
+// Items are taken in runs of this many, whose weight rows stay in the first-level cache.
+constexpr int kItemRun = 64;
+
+// A row is taken in stretches of this many vectors, which stay in registers.
+constexpr int kHeldVectors = 8;
 
 // sum += Σ_n weights[n] * matrix[chosen[n]]. `sum` is padded.
 template <class T>
 SHALLOW_NOINLINE void add_weighted_rows(ReadRows<T> matrix, int64_t columns, const int32_t* chosen,
                                         const T* weights, int64_t count, T* sum) {
-  for_stretches<T>(columns, [&](int64_t at, auto vectors, auto read) SHALLOW_INLINE_LAMBDA {
-    constexpr int width = decltype(vectors)::value;
-    Vec<T> totals[width];
+  for_stretches<T, kHeldVectors>(columns, [&](int64_t at, auto stretch) SHALLOW_INLINE_LAMBDA {
+    constexpr int width = decltype(stretch)::vectors;
+    // Short rows take turns among several sums, which hides the latency of the additions.
+    constexpr int chains = width <= 2 ? 4 / width : 1;
+    Vec<T> totals[chains][width];
     SHALLOW_UNROLL
-    for (int j = 0; j < width; ++j) totals[j] = Vec<T>{};
-    for (int64_t n = 0; n < count; ++n) {
+    for (int j = 0; j < chains * width; ++j) totals[j / width][j % width] = Vec<T>{};
+    const auto add = [&](int64_t n, int chain) SHALLOW_INLINE_LAMBDA {
       const T* row = matrix[chosen[n]] + at;
       const Vec<T> weight = splat(weights[n]);
       SHALLOW_UNROLL
-      for (int j = 0; j < width; ++j) totals[j] += weight * read(row, j);
+      for (int j = 0; j < width; ++j) totals[chain][j] += weight * stretch.load(row, j);
+    };
+    int64_t n = 0;
+    for (; n + chains <= count; n += chains) {
+      SHALLOW_UNROLL
+      for (int chain = 0; chain < chains; ++chain) add(n + chain, chain);
     }
+    for (; n < count; ++n) add(n, 0);
     SHALLOW_UNROLL
-    for (int j = 0; j < width; ++j) add_to(sum + at + j * kLanes<T>, totals[j]);
+    for (int j = 0; j < width; ++j) {
+      SHALLOW_UNROLL
+      for (int chain = 1; chain < chains; ++chain) totals[0][j] += totals[chain][j];
+      add_to(sum + at + j * kLanes<T>, totals[0][j]);
+    }
   });
 }
 
-// dots[n] = vector · matrix[chosen[n]] + biases[chosen[n]], for count <= most. `dots` is padded.
-template <int most, class T>
+// dots[n] = vector · matrix[chosen[n]] + biases[chosen[n]], for count <= kItemRun. `dots` is
+// padded.
+template <class T>
 SHALLOW_NOINLINE void dot_with_rows(ReadRows<T> matrix, int64_t columns, const int32_t* chosen,
                                     int64_t count, const T* vector, const T* biases, T* dots) {
-  Vec<T> totals[most];
-  for_stretches<T>(columns, [&](int64_t at, auto vectors, auto read) SHALLOW_INLINE_LAMBDA {
-    constexpr int width = decltype(vectors)::value;
+  Vec<T> totals[kItemRun];
+  for_stretches<T, kHeldVectors>(columns, [&](int64_t at, auto stretch) SHALLOW_INLINE_LAMBDA {
+    constexpr int width = decltype(stretch)::vectors;
     Vec<T> held[width];
     SHALLOW_UNROLL
-    for (int j = 0; j < width; ++j) held[j] = read(vector + at, j);
+    for (int j = 0; j < width; ++j) held[j] = stretch.load(vector + at, j);
     for (int64_t n = 0; n < count; ++n) {
       const T* row = matrix[chosen[n]] + at;
       // Two chains of additions, which the processor overlaps.
-      Vec<T> halves[2] = {at ? totals[n] : Vec<T>{biases[chosen[n]]}, held[0] * read(row, 0)};
+      Vec<T> halves[2] = {at ? totals[n] : Vec<T>{biases[chosen[n]]},
+                          held[0] * stretch.load(row, 0)};
       SHALLOW_UNROLL
-      for (int j = 1; j < width; ++j) halves[1 - j % 2] += held[j] * read(row, j);
+      for (int j = 1; j < width; ++j) halves[1 - j % 2] += held[j] * stretch.load(row, j);
       totals[n] = halves[0] + halves[1];
     }
   });

@@ -1,5 +1,5 @@
-// The Gibbs chain at the cost of the rated entries. One row takes all its steps at once, while the
-// weights of its items stay in cache.
+// The Gibbs chain at the cost of the rated entries. A few rows take all their steps at once, while
+// the weights of their items stay in cache.
 #pragma once
 
 #include "cpu/rbm/draw.h"
@@ -17,139 +17,211 @@ Scratch<T> unrated_logits(const Chain<T>& args) {
   copy_padded<T>({args.model.a, 0}, 1, hidden, logits);
   // A dense batch pays for this even at missing_as = 0, so that a NaN weight shows as in a product.
   if (args.missing_as == 0 && args.v0.offsets) return logits;
-  const int64_t piece = round_up(ceil_div(args.visible, 64), 4 * kDrawRun);
+  const int64_t piece = round_up(ceil_div(args.visible, 64), 4 * kItemRun);
   const Scratch<T> sums(ceil_div(args.visible, piece), hidden);
   const int64_t threads = threads_for(2.0 * args.visible * hidden / kLanes<T>);
   for_pieces(threads, args.visible, piece, [&](int64_t begin, int64_t end) {
-    int32_t run[kDrawRun];
-    T weights[kDrawRun];
-    std::iota(run, run + kDrawRun, 0);
-    std::fill_n(weights, kDrawRun, args.missing_as);
+    int32_t run[kItemRun];
+    T weights[kItemRun];
+    std::iota(run, run + kItemRun, 0);
+    std::fill_n(weights, kItemRun, args.missing_as);
     std::fill_n(sums[begin / piece], sums.pitch, T(0));
-    for (int64_t item = begin; item < end; item += kDrawRun) {
+    for (int64_t item = begin; item < end; item += kItemRun) {
       add_weighted_rows<T>({args.model.W + item * hidden, hidden}, hidden, run, weights,
-                           std::min<int64_t>(kDrawRun, end - item), sums[begin / piece]);
+                           std::min<int64_t>(kItemRun, end - item), sums[begin / piece]);
     }
   });
   add_scaled<T>(sums, ceil_div(args.visible, piece), hidden, 1, {logits.data, 0});
   return logits;
 }
 
+// Short rows wait to run as a group, so that they share batches of draws and the processor overlaps
+// their steps. A row's results do not depend on its group.
 template <class T>
 class SparseChain {
  public:
   SparseChain(const Chain<T>& args, const T* unrated)
       : args_(args),
         unrated_(unrated),
-        most_copied_(is_long() ? std::min(args.visible, (1 << 19) / padded<T>(args.hidden)) : 0),
-        hidden_(3, args.hidden),
-        items_(args.v0.offsets ? 0 : args.visible + kLanes<int32_t>),
+        most_members_(std::min<int64_t>(kMostMembers, args.v0.rows)),
+        full_(std::max<int64_t>(16 * 1024 / sizeof(T) / padded<T>(args.hidden), 1)),
+        most_copied_(args.steps >= 3
+                         ? std::min<int64_t>(full_ + args.visible,
+                                             (1 << 19) / sizeof(T) / padded<T>(args.hidden))
+                         : 0),
+        logits_(most_members_, args.hidden),
+        h_(most_members_, args.hidden),
+        items_(args.v0.offsets ? 0 : full_ + args.visible + kLanes<int32_t>),
         in_order_(most_copied_),
-        values_(args.v0.offsets ? 0 : args.visible),
+        values_(args.v0.offsets ? 0 : full_ + args.visible),
         copied_W_(most_copied_ * padded<T>(args.hidden)),
-        copied_b_(most_copied_) {}
+        copied_b_(most_copied_) {
+    std::iota(+in_order_, in_order_ + most_copied_, 0);
+  }
 
-  // False if the row holds a value above 1.
-  bool run(int64_t row) {
-    const Batch<T>& v0 = args_.v0;
-    if (v0.offsets) {
-      const int64_t first = v0.offsets[row] - v0.offsets[0];
-      return run(row, v0.items + first, v0.values + first, v0.offsets[row + 1] - v0.offsets[row],
-                 args_.vk ? args_.vk + first : nullptr);
-    }
-    const T* dense = v0.values + row * args_.visible;
-    int64_t count = args_.visible;
-    if (args_.masked) {
-      count = list_rated<T>(dense, args_.visible, items_);
-    } else {
-      std::iota(+items_, items_ + count, 0);
-    }
-    for (int64_t n = 0; n < count; ++n) values_[n] = dense[items_[n]];
-    if (!run(row, items_, values_, count, values_)) return false;
-    if (args_.vk) {
-      T* vk = std::copy_n(dense, args_.visible, args_.vk + row * args_.visible) - args_.visible;
-      for (int64_t n = 0; n < count; ++n) vk[items_[n]] = values_[n];
-    }
+  // False if the row holds a value above 1. Its outputs are complete only after `finish`.
+  bool add(int64_t row) {
+    Member& member = members_[count_];
+    member.row = row;
+    args_.v0.offsets ? find_compressed(member) : gather_dense(member);
+    if (args_.masked && any_above_one(member.values, member.count)) return false;
+    find_weights(member);
+    entries_ += member.count;
+    if (++count_ == most_members_ || entries_ >= full_) finish();
     return true;
   }
 
+  void finish() {
+    if (count_ == 0) return;
+    for (int64_t step = 0;; ++step) {
+      // A step adds only what its draws changed. A fresh sum now and then keeps rounding from
+      // building up.
+      for (int i = 0; step % kStepsPerSum == 0 && i < count_; ++i)
+        sum_logits(members_[i], logits_[i]);
+      settle_hidden<T>(
+          args_, step, count_, [&](int64_t i) { return members_[i].row; }, logits_, h_);
+      if (step == args_.steps) break;
+      draw_rated(step);
+    }
+    for (int i = 0; args_.vk && !args_.v0.offsets && i < count_; ++i) scatter_dense(members_[i]);
+    count_ = entries_ = 0;
+  }
+
  private:
-  // Where the weights and biases of a row's rated items are: the n-th is at chosen[n].
-  struct Source {
+  static constexpr int kMostMembers = 16;
+  static constexpr int64_t kStepsPerSum = 16;
+
+  // One row of the group, as its rated entries.
+  struct Member {
+    int64_t row, count;
+    const int32_t* items;
+    const T* values;  // v0, and after the first step vk
+    T* vk;
+    // The weights and the bias of the n-th entry are at chosen[n].
     Rows<const T> W;
     const T* b;
     const int32_t* chosen;
   };
 
-  bool run(int64_t row, const int32_t* items, const T* values, int64_t count, T* vk) {
-    if (args_.masked && any_above_one(values, count)) return false;
-    const int64_t hidden = args_.hidden;
-    const Source source = source_for(items, count);
-    // `resting` is the logits with every rated entry at missing_as.
-    T *resting = hidden_[0], *logits = hidden_[1], *h = hidden_[2];
-    alignas(64) T weights[kDrawRun] = {}, drawn[kDrawRun] = {};
-    std::copy_n(unrated_, padded<T>(hidden), resting);
-    for (int64_t at = 0; args_.model.U && at < count; at += kDrawRun) {
-      std::fill_n(weights, kDrawRun, T(1));
-      add_weighted_rows<T>({args_.model.U, hidden}, hidden, items + at, weights,
-                           std::min<int64_t>(kDrawRun, count - at), resting);
-    }
-    for (int64_t step = 0;; ++step, values = vk) {
-      // A step adds only what its draws changed. A fresh sum now and then keeps rounding from
-      // building up.
-      if (step % kStepsPerSum == 0) {
-        std::copy_n(resting, padded<T>(hidden), logits);
-        for (int64_t at = 0; at < count; at += kDrawRun) {
-          const int64_t run = std::min<int64_t>(kDrawRun, count - at);
-          for_spans<T>(run, [&](auto span) SHALLOW_INLINE_LAMBDA {
-            store(weights + span.at, span.load(values + at) - args_.missing_as);
-          });
-          add_weighted_rows<T>(source.W, hidden, source.chosen + at, weights, run, logits);
-        }
-      }
-      settle_hidden(args_, row, step, logits, h);
-      if (step == args_.steps) return true;
-      const NoiseStream stream = stream_of(args_.noise, row, step, Layer::visible);
-      for (int64_t at = 0; at < count; at += kDrawRun) {
-        const int64_t run = std::min<int64_t>(kDrawRun, count - at);
-        dot_with_rows<kDrawRun, T>(source.W, hidden, source.chosen + at, run, h, source.b, drawn);
-        draw_batches<T>(stream, at, run, drawn, nullptr, drawn);
-        for_spans<T>(run, [&](auto span) SHALLOW_INLINE_LAMBDA {
-          store(weights + span.at, load(drawn + span.at) - span.load(values + at));
-          span.store(vk + at, load(drawn + span.at));
-        });
-        int32_t chosen[kDrawRun];
-        const int64_t changed = keep_nonzero(source.chosen + at, run, weights, chosen);
-        add_weighted_rows<T>(source.W, hidden, chosen, weights, changed, logits);
-      }
-    }
+  // Some entries of one member, and their logits and then their draws.
+  struct Run {
+    int member;
+    Range entries;
+    T* drawn;
+  };
+
+  void find_compressed(Member& member) const {
+    const Batch<T>& v0 = args_.v0;
+    const int64_t first = v0.offsets[member.row] - v0.offsets[0];
+    member.count = v0.offsets[member.row + 1] - v0.offsets[member.row];
+    member.items = v0.items + first;
+    member.values = v0.values + first;
+    member.vk = args_.vk ? args_.vk + first : nullptr;
   }
 
-  static constexpr int64_t kStepsPerSum = 16;
+  void gather_dense(Member& member) const {
+    const T* dense = args_.v0.values + member.row * args_.visible;
+    int32_t* items = items_ + entries_;
+    T* values = values_ + entries_;
+    const int64_t count = args_.masked ? list_rated<T>(dense, args_.visible, items) : args_.visible;
+    if (!args_.masked) std::iota(items, items + count, 0);
+    for (int64_t n = 0; n < count; ++n) values[n] = dense[items[n]];
+    member.count = count;
+    member.items = items;
+    member.values = member.vk = values;
+  }
 
-  bool is_long() const { return args_.steps >= 3; }
+  void scatter_dense(const Member& member) const {
+    T* vk = args_.vk + member.row * args_.visible;
+    std::copy_n(args_.v0.values + member.row * args_.visible, args_.visible, vk);
+    for (int64_t n = 0; n < member.count; ++n) vk[member.items[n]] = member.vk[n];
+  }
 
   // A long chain reads an aligned, consecutive copy, which comes from the cache twice as fast.
-  Source source_for(const int32_t* items, int64_t count) {
+  void find_weights(Member& member) const {
     const Rows<const T> W{args_.model.W, args_.hidden};
-    if (!is_long() || count > most_copied_) return {W, args_.model.b, items};
-    const Rows<T> copy{copied_W_, padded<T>(args_.hidden)};
-    for (int64_t n = 0; n < count; ++n) {
+    member.W = W, member.b = args_.model.b, member.chosen = member.items;
+    if (entries_ + member.count > most_copied_) return;
+    const Rows<T> copy = Rows<T>{copied_W_, padded<T>(args_.hidden)}.at(entries_, 0);
+    T* biases = copied_b_ + entries_;
+    for (int64_t n = 0; n < member.count; ++n) {
       for_spans<T>(args_.hidden,
-                   [to = copy[n], from = W[items[n]]](auto span)
+                   [to = copy[n], from = W[member.items[n]]](auto span)
                        SHALLOW_INLINE_LAMBDA { store(to + span.at, span.load(from)); });
-      copied_b_[n] = args_.model.b[items[n]];
-      in_order_[n] = int32_t(n);
+      biases[n] = args_.model.b[member.items[n]];
     }
-    return {copy, copied_b_, in_order_};
+    member.W = copy, member.b = biases, member.chosen = in_order_;
+  }
+
+  void sum_logits(const Member& member, T* logits) const {
+    const int64_t hidden = args_.hidden;
+    for (int64_t j = 0; j < hidden; j += kLanes<T>) store(logits + j, load(unrated_ + j));
+    for_ranges({0, member.count}, kItemRun, [&](Range run) SHALLOW_INLINE_LAMBDA {
+      alignas(64) T weights[kItemRun];
+      for_spans<T>(run.count, [&](auto span) SHALLOW_INLINE_LAMBDA {
+        store(weights + span.at, span.load(member.values + run.begin) - args_.missing_as);
+      });
+      add_weighted_rows<T>(member.W, hidden, member.chosen + run.begin, weights, run.count, logits);
+      if (!args_.model.U) return;
+      std::fill_n(weights, kItemRun, T(1));
+      add_weighted_rows<T>({args_.model.U, hidden}, hidden, member.items + run.begin, weights,
+                           run.count, logits);
+    });
+  }
+
+  // Draws at most kItemRun entries at a time, and applies them while their weights are at hand.
+  void draw_rated(int64_t step) {
+    LayerDraw<T> draw(args_.noise, step, Layer::visible);
+    alignas(64) T drawn[kItemRun];
+    Run waiting[kItemRun / kDrawSlot];
+    int64_t runs = 0, filled = 0;
+    const auto apply_waiting = [&] {
+      draw.finish();
+      for (int64_t n = 0; n < runs; ++n) apply(waiting[n]);
+      runs = filled = 0;
+    };
+    for (int i = 0; i < count_; ++i) {
+      const Member& member = members_[i];
+      for_ranges({0, member.count}, kItemRun, [&](Range entries) SHALLOW_INLINE_LAMBDA {
+        const int64_t room = round_up(entries.count, kDrawSlot);
+        if (filled + room > kItemRun) apply_waiting();
+        T* logits = drawn + filled;
+        dot_with_rows<T>(member.W, args_.hidden, member.chosen + entries.begin, entries.count,
+                         h_[i], member.b, logits);
+        draw.add(member.row, entries.begin, padded<T>(entries.count), logits, nullptr, logits);
+        waiting[runs++] = {i, entries, logits};
+        filled += room;
+      });
+    }
+    apply_waiting();
+    for (int i = 0; i < count_; ++i) members_[i].values = members_[i].vk;
+  }
+
+  SHALLOW_INLINE void apply(const Run& run) const {
+    const Member& member = members_[run.member];
+    const int64_t first = run.entries.begin;
+    alignas(64) T changes[kItemRun];
+    for_spans<T>(run.entries.count, [&](auto span) SHALLOW_INLINE_LAMBDA {
+      const Vec<T> drawn = load(run.drawn + span.at);
+      store(changes + span.at, drawn - span.load(member.values + first));
+      span.store(member.vk + first, drawn);
+    });
+    int32_t chosen[kItemRun];
+    const int64_t changed = keep_nonzero(member.chosen + first, run.entries.count, changes, chosen);
+    add_weighted_rows<T>(member.W, args_.hidden, chosen, changes, changed, logits_[run.member]);
   }
 
   const Chain<T>& args_;
   const T* unrated_;
+  const int64_t most_members_;
+  const int64_t full_;  // entries whose weights fill a group's share of the first-level cache
   const int64_t most_copied_;
-  Scratch<T> hidden_;
-  Buffer<int32_t> items_, in_order_;  // `items_` and `values_` are a dense row's rated entries
+  Scratch<T> logits_, h_;
+  Buffer<int32_t> items_, in_order_;  // `items_` and `values_` are the dense rows' rated entries
   Buffer<T> values_, copied_W_, copied_b_;
+  Member members_[kMostMembers];
+  int count_ = 0;
+  int64_t entries_ = 0;
 };
 
 template <class T>
@@ -159,7 +231,9 @@ bool sparse_chain(const Chain<T>& args, double rated_entries) {
   const double cycles = (rated_entries + 16.0 * rows) * (args.steps + 0.5) *
                         (4 + 2.0 * args.hidden / kLanes<T>)+0.25 * args.v0.entries;
   // Rows differ widely in cost, so threads take them a few at a time.
-  const int64_t threads = threads_for(cycles), piece = ceil_div(rows, 64 * threads);
+  const int64_t threads = threads_for(cycles),
+                piece = ceil_div(
+                    rows, int64_t(std::clamp<double>(cycles / 10000, threads, 64 * threads)));
   std::atomic<bool> valid{true};
   // Where the counts are known, a first pass takes the heavy rows, so that none is left for last.
   const int64_t* offsets = args.v0.offsets;
@@ -171,9 +245,10 @@ bool sparse_chain(const Chain<T>& args, double rated_entries) {
       const int64_t first = (first_pass ? task : task - pieces) * piece;
       for (int64_t row = first; row < std::min(rows, first + piece); ++row) {
         if (offsets && (offsets[row + 1] - offsets[row] > heavy) != first_pass) continue;
-        if (!chain.run(row)) valid = false;
+        if (!chain.add(row)) valid = false;
       }
     }
+    chain.finish();
   });
   return valid;
 }

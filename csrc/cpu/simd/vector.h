@@ -64,6 +64,15 @@ SHALLOW_INLINE void add_to(T* to, Vec<T> value) {
   store(to, load(to) + value);
 }
 
+// Keeps the compiler from loading a vector again for each use.
+template <class V>
+SHALLOW_INLINE V in_register(V vector) {
+#ifdef __x86_64__
+  asm("" : "+v"(vector));
+#endif
+  return vector;
+}
+
 // Into the second-level cache. The place may lie past the end of the array.
 template <class T>
 SHALLOW_INLINE void prefetch(const T* array, int64_t at) {
@@ -84,11 +93,11 @@ SHALLOW_INLINE Vec<T> lane_numbers() {
 template <class T>
 SHALLOW_INLINE Vec<T> load_first(const T* from, int64_t count) {
 #if SHALLOW_VECTOR_BYTES == 64
-  if constexpr (sizeof(T) == 4) return _mm512_maskz_loadu_ps((1u << count) - 1, from);
+  if constexpr (sizeof(T) == 4) return Vec<T>(_mm512_maskz_loadu_ps((1u << count) - 1, from));
   if constexpr (sizeof(T) == 8) return _mm512_maskz_loadu_pd((1u << count) - 1, from);
 #elif SHALLOW_VECTOR_BYTES == 32
   const auto mask = __m256i(lane_numbers<Bits<T>>() < Bits<T>(count));
-  if constexpr (sizeof(T) == 4) return _mm256_maskload_ps(from, mask);
+  if constexpr (sizeof(T) == 4) return Vec<T>(_mm256_maskload_ps((const float*)from, mask));
   if constexpr (sizeof(T) == 8) return _mm256_maskload_pd(from, mask);
 #else
   if (count == kLanes<T>) return load(from);
@@ -99,17 +108,34 @@ SHALLOW_INLINE Vec<T> load_first(const T* from, int64_t count) {
 #endif
 }
 
+// Stores fewer lanes than `vector` has, a half at a time.
+template <class T, int bytes>
+SHALLOW_INLINE void store_by_halves(T* to, typename VectorOf<T, bytes>::type vector,
+                                    int64_t count) {
+  constexpr int half = bytes / sizeof(T) / 2;
+  if constexpr (half == 1) {
+    if (count & 1) *to = vector[0];
+  } else {
+    typename VectorOf<T, bytes / 2>::type low, high;
+    SHALLOW_UNROLL
+    for (int lane = 0; lane < half; ++lane)
+      low[lane] = vector[lane], high[lane] = vector[half + lane];
+    if (count & half) {
+      std::memcpy(to, &low, sizeof low);
+      store_by_halves<T, bytes / 2>(to + half, high, count);
+    } else {
+      store_by_halves<T, bytes / 2>(to, low, count);
+    }
+  }
+}
+
 template <class T>
 SHALLOW_INLINE void store_first(T* to, Vec<T> value, int64_t count) {
 #if SHALLOW_VECTOR_BYTES == 64
   if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(to, (1u << count) - 1, value);
   if constexpr (sizeof(T) == 8) _mm512_mask_storeu_pd(to, (1u << count) - 1, value);
 #else  // AVX2's masked store is slower than this on AMD
-  if (count == kLanes<T>) return store(to, value);
-  SHALLOW_UNROLL
-  for (int lane = 0; lane < kLanes<T> - 1; ++lane) {
-    if (lane < count) to[lane] = value[lane];
-  }
+  count == kLanes<T> ? store(to, value) : store_by_halves<T, kVectorBytes>(to, value, count);
 #endif
 }
 
@@ -134,6 +160,22 @@ SHALLOW_INLINE void for_spans(int64_t count, const Body& body) {
   for (; at + kLanes<T> <= count; at += kLanes<T>) body(Span<T, true>{at, kLanes<T>});
   if (at < count) body(Span<T, false>{at, count - at});
 }
+
+// Consecutive vectors of an array. Unless `whole`, only `tail` lanes of the last lie inside it.
+template <class T, int count, bool whole>
+struct Stretch {
+  static constexpr int vectors = count;
+  int64_t tail;
+
+  SHALLOW_INLINE Vec<T> load(const T* from, int vector) const {
+    from += vector * kLanes<T>;
+    return whole || vector < count - 1 ? cpu::load(from) : load_first(from, tail);
+  }
+  SHALLOW_INLINE void store(T* to, int vector, Vec<T> value) const {
+    to += vector * kLanes<T>;
+    whole || vector < count - 1 ? cpu::store(to, value) : store_first(to, value, tail);
+  }
+};
 
 // One bit per lane of a comparison's result.
 template <class T, class Comparison>
@@ -205,6 +247,14 @@ SHALLOW_INLINE T sum_lanes(Vec<T> vector) {
   return sum_each<T, 1>(&vector)[0];
 }
 
+// to[i] = the sum of vectors[i]. `to` is padded to whole vectors.
+template <class T, int count>
+SHALLOW_INLINE void store_sums(const Vec<T>* vectors, T* to) {
+  constexpr int now = std::min(count, kLanes<T>);
+  store(to, sum_each<T, now>(vectors));
+  if constexpr (count > now) store_sums<T, count - now>(vectors + now, to + now);
+}
+
 // to[i] += the sum of vectors[i]. `to` is padded to whole vectors.
 template <class T, int count>
 SHALLOW_INLINE void add_sums(const Vec<T>* vectors, T* to) {
@@ -220,6 +270,34 @@ SHALLOW_INLINE void with_constant(int64_t count, const Body& body) {
     if (count < most) return with_constant<most - 1>(count, body);
   }
   body(std::integral_constant<int, most>());
+}
+
+// Calls body(first column, stretch) for each stretch of at most `most` vectors along a row.
+template <class T, int most, class Body>
+SHALLOW_INLINE void for_stretches(int64_t columns, const Body& body) {
+  for (int64_t at = 0, vectors; at < columns; at += vectors * kLanes<T>) {
+    const int64_t left = ceil_div(columns - at, kLanes<T>);
+    // Two middling stretches keep more sums in flight than a full one and a single vector.
+    vectors = left == most + 1 ? (most + 2) / 2 : std::min<int64_t>(left, most);
+    const int64_t tail = columns - at - (vectors - 1) * kLanes<T>;
+    with_constant<most>(vectors, [&](auto count) SHALLOW_INLINE_LAMBDA {
+      if (tail >= kLanes<T>) return body(at, Stretch<T, decltype(count)::value, true>{});
+      body(at, Stretch<T, decltype(count)::value, false>{tail});
+    });
+  }
+}
+
+// Covers `rows` rows with groups of the first height, what is left with the next, and so on down to
+// 1. Calls body(first row, groups, height) once for each height in use.
+template <int... heights, class Body>
+SHALLOW_INLINE void for_row_groups(int64_t rows, const Body& body) {
+  int64_t row = 0;
+  const auto take = [&](auto height) SHALLOW_INLINE_LAMBDA {
+    const int64_t groups = (rows - row) / height;
+    if (groups) body(row, groups, height);
+    row += groups * height;
+  };
+  (take(std::integral_constant<int, heights>()), ...);
 }
 
 }  // namespace
