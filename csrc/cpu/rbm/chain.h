@@ -11,13 +11,15 @@ namespace {
 template <class T>
 double rated_share(const Batch<T>& batch) {
   constexpr int kSample = 128;
-  if (batch.entries < kLanes<T>) return 1;
-  int64_t missing = 0;
+  if (batch.entries <= kSample * kLanes<T>) {
+    return double(count_rated(batch.values, batch.entries)) / batch.entries;
+  }
+  int64_t rated = 0;
   for (uint64_t i = 1; i <= kSample; ++i) {
     const int64_t at = (i * 0x9E3779B97F4A7C15u >> 16) % (batch.entries - kLanes<T> + 1);
-    missing += __builtin_popcountll(lane_bits<T>(load(batch.values + at) < T(0)));
+    rated += count_rated(batch.values + at, kLanes<T>);
   }
-  return 1 - double(missing) / (kSample * kLanes<T>);
+  return double(rated) / (kSample * kLanes<T>);
 }
 
 // The rated share from which the dense chain is quicker, fitted to measurements.
@@ -26,10 +28,8 @@ double dense_from(const Chain<T>& args) {
   const double rows = args.v0.rows, vectors = double(args.hidden) / kLanes<T>;
   // The sparse chain reads a row of W for each entry, which costs more once W outgrows the cache.
   const bool large = args.visible * args.hidden * sizeof(T) > (8 << 20);
-  const double for_weights = (large              ? 0.12
-                              : kRegisters == 32 ? 0.24
-                                                 : 0.36) *
-                             vectors / (vectors + 2);
+  const double for_weights =
+      (large ? 0.5 : 1) * (kVectorBytes == 64 ? 0.24 : 0.42) * vectors / (vectors + 2);
   // With no steps, its sum over all of W is as much as one row's whole product.
   if (args.steps == 0) return (0.08 + for_weights) * (1 - 1 / rows);
   // Few rows leave the product waiting on W, and tiny ones leave the sparse chain nothing to save.

@@ -13,15 +13,11 @@ class DenseChain {
  public:
   explicit DenseChain(const Chain<T>& args)
       : args_(args),
-        up_(Layer::hidden, args.model.W, args.visible, args.hidden,
-            args.v0.rows * (args.steps + 1)),
-        down_(Layer::visible, args.model.W, args.visible, args.hidden, args.v0.rows * args.steps),
-        run_(std::clamp<int64_t>(
-                 (1 << 15) / std::max(args.hidden, std::min<int64_t>(args.v0.rows, 96)) / 64,
-                 args.v0.rows > kFewRows ? 2 : 1, 16) *
-             64),
-        slice_(shares_items() ? round_up(ceil_div(args.visible, 8), 64) : args.visible),
-        slices_(ceil_div(args.visible, slice_)) {}
+        run_(items_per_run()),
+        slice_(shares_items() ? round_up(ceil_div(args.visible, 8), run_) : args.visible),
+        slices_(ceil_div(args.visible, slice_)),
+        up_(layer(Layer::hidden, args.steps + 1)),
+        down_(layer(Layer::visible, args.steps)) {}
 
   // False if the batch holds a value above 1.
   bool run() const {
@@ -38,6 +34,20 @@ class DenseChain {
 
  private:
   static constexpr int64_t kFewRows = 24;
+
+  int64_t tallest_block() const { return std::min(args_.v0.rows, kMostBlockRows); }
+
+  // A run's weights and its visible units both stay in the second-level cache.
+  int64_t items_per_run() const {
+    const int64_t fitting = (1 << 15) / std::max(args_.hidden, tallest_block()) / 64;
+    return 64 * std::clamp<int64_t>(fitting, args_.v0.rows > kFewRows ? 2 : 1, 16);
+  }
+
+  DenseLayer<T> layer(Layer to, int64_t passes) const {
+    return {to,           args_.model.W,          args_.visible,
+            args_.hidden, passes * args_.v0.rows, tallest_block(),
+            run_};
+  }
 
   // Few rows spend their time reading W, so threads share that instead of the rows. The slices do
   // not depend on the thread count, so neither do the sums.
@@ -102,8 +112,8 @@ class DenseChain {
   }
 
   const Chain<T>& args_;
-  const DenseLayer<T> up_, down_;
   const int64_t run_, slice_, slices_;  // items in a run and in a slice, and the number of slices
+  const DenseLayer<T> up_, down_;
 };
 
 }  // namespace

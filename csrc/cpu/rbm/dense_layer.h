@@ -9,35 +9,42 @@
 namespace shallow_ext::cpu {
 namespace {
 
+constexpr int64_t kMostBlockRows = 96;
+
 // Blocks that share the rows evenly among threads.
 inline int64_t dense_block_rows(int64_t rows, int64_t threads) {
-  return ceil_div(rows, round_up(ceil_div(rows, 96), threads));
+  return ceil_div(rows, round_up(ceil_div(rows, kMostBlockRows), threads));
 }
 
-// It takes W as it lies or as a copy, whichever is cheaper for the `rows` that it will see in all.
+// It takes W as it lies or transposed, whichever is cheaper for the `rows` that it will see in all,
+// `block` at a time. Items come in runs that start at multiples of `run`.
 template <class T>
 class DenseLayer {
  public:
-  DenseLayer(Layer to, const T* W, int64_t visible, int64_t hidden, int64_t rows)
-      : to_(to), hidden_(hidden), weights_{W, hidden} {
+  DenseLayer(Layer to, const T* W, int64_t visible, int64_t hidden, int64_t rows, int64_t block,
+             int64_t run)
+      : to_(to), hidden_(hidden), run_(run), W_{W, hidden} {
     const bool up = to == Layer::hidden;
     const int64_t inputs = up ? visible : hidden, outputs = up ? hidden : visible;
-    // A copy that outgrows the cache also costs page faults.
-    const double copying =
-        transpose_cost<T>(visible, hidden) * (visible * hidden > 1 << 17 ? 3 : 1);
+    // A copy that outgrows the cache also costs page faults, and each block must fetch it.
+    const double copies = visible * hidden * sizeof(T) > 512 * 1024 ? 3 + 0.5 * rows / block : 1;
+    const double copying = copies * transpose_cost<T>(visible, hidden);
     by_dots_ = dot_cost<T>(rows, outputs, inputs) + (up ? copying : 0) <
                multiply_cost<T>(rows, outputs, inputs) + (up ? 0 : copying);
-    if (by_dots_ == up) {
-      transpose_on_threads<T>(weights_, visible, hidden, copy_.emplace(hidden, visible));
-      weights_ = *copy_;
-    }
+    if (by_dots_ != up) return;
+    const Rows<T> runs =
+        transposed_.emplace(ceil_div(visible, run) * hidden, std::min(run, visible));
+    for_pieces(threads_for(0.5 * visible * hidden), visible, run, [&](int64_t begin, int64_t end) {
+      transpose<T>(W_.at(begin, 0), end - begin, hidden, runs.at(begin / run * hidden, 0));
+    });
   }
 
   // logits = start + the share of `items`, which are the inputs going up and the outputs going
   // down.
   void apply(Rows<const T> in, int64_t rows, Range items, Rows<const T> start,
              Rows<T> logits) const {
-    const Rows<const T> weights = copy_ ? weights_.at(0, items.begin) : weights_.at(items.begin, 0);
+    const Rows<const T> weights =
+        transposed_ ? transposed_->at(items.begin / run_ * hidden_, 0) : W_.at(items.begin, 0);
     const int64_t inputs = to_ == Layer::hidden ? items.count : hidden_;
     const int64_t outputs = to_ == Layer::hidden ? hidden_ : items.count;
     if (by_dots_) {
@@ -49,10 +56,10 @@ class DenseLayer {
 
  private:
   const Layer to_;
-  const int64_t hidden_;
-  Rows<const T> weights_;
+  const int64_t hidden_, run_;
+  const Rows<const T> W_;
   bool by_dots_;
-  std::optional<Scratch<T>> copy_;
+  std::optional<Scratch<T>> transposed_;  // each run of items by itself
 };
 
 }  // namespace

@@ -139,15 +139,15 @@ class SparseChain {
 
   // A long chain reads an aligned, consecutive copy, which comes from the cache twice as fast.
   void find_weights(Member& member) const {
-    const Rows<const T> W{args_.model.W, args_.hidden};
+    const int64_t hidden = args_.hidden;
+    const Rows<const T> W{args_.model.W, hidden};
     member.W = W, member.b = args_.model.b, member.chosen = member.items;
     if (entries_ + member.count > most_copied_) return;
-    const Rows<T> copy = Rows<T>{copied_W_, padded<T>(args_.hidden)}.at(entries_, 0);
+    const Rows<T> copy = Rows<T>{copied_W_, padded<T>(hidden)}.at(entries_, 0);
     T* biases = copied_b_ + entries_;
     for (int64_t n = 0; n < member.count; ++n) {
-      for_spans<T>(args_.hidden,
-                   [to = copy[n], from = W[member.items[n]]](auto span)
-                       SHALLOW_INLINE_LAMBDA { store(to + span.at, span.load(from)); });
+      for_spans<T>(hidden, [to = copy[n], from = W[member.items[n]]](auto span)
+                               SHALLOW_INLINE_LAMBDA { store(to + span.at, span.load(from)); });
       biases[n] = args_.model.b[member.items[n]];
     }
     member.W = copy, member.b = biases, member.chosen = in_order_;
@@ -172,7 +172,7 @@ class SparseChain {
   // Draws at most kItemRun entries at a time, and applies them while their weights are at hand.
   void draw_rated(int64_t step) {
     LayerDraw<T> draw(args_.noise, step, Layer::visible);
-    alignas(64) T drawn[kItemRun];
+    alignas(64) T drawn[kItemRun] = {};
     Run waiting[kItemRun / kDrawSlot];
     int64_t runs = 0, filled = 0;
     const auto apply_waiting = [&] {
@@ -183,12 +183,14 @@ class SparseChain {
     for (int i = 0; i < count_; ++i) {
       const Member& member = members_[i];
       for_ranges({0, member.count}, kItemRun, [&](Range entries) SHALLOW_INLINE_LAMBDA {
-        const int64_t room = round_up(entries.count, kDrawSlot);
+        // Most of a batch is drawn sooner as a whole one than by waiting for company.
+        const int64_t room =
+            round_up(entries.count, entries.count > kDrawBatch / 2 ? kDrawBatch : kDrawSlot);
         if (filled + room > kItemRun) apply_waiting();
         T* logits = drawn + filled;
         dot_with_rows<T>(member.W, args_.hidden, member.chosen + entries.begin, entries.count,
                          h_[i], member.b, logits);
-        draw.add(member.row, entries.begin, padded<T>(entries.count), logits, nullptr, logits);
+        draw.add(member.row, entries.begin, room, logits, nullptr, logits);
         waiting[runs++] = {i, entries, logits};
         filled += room;
       });
@@ -200,11 +202,13 @@ class SparseChain {
   SHALLOW_INLINE void apply(const Run& run) const {
     const Member& member = members_[run.member];
     const int64_t first = run.entries.begin;
+    const T *before = member.values + first, *after = run.drawn;
+    T* vk = member.vk + first;
     alignas(64) T changes[kItemRun];
     for_spans<T>(run.entries.count, [&](auto span) SHALLOW_INLINE_LAMBDA {
-      const Vec<T> drawn = load(run.drawn + span.at);
-      store(changes + span.at, drawn - span.load(member.values + first));
-      span.store(member.vk + first, drawn);
+      const Vec<T> drawn = load(after + span.at);
+      store(changes + span.at, drawn - span.load(before));
+      span.store(vk, drawn);
     });
     int32_t chosen[kItemRun];
     const int64_t changed = keep_nonzero(member.chosen + first, run.entries.count, changes, chosen);

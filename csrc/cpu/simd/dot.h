@@ -10,7 +10,7 @@ template <Term term, int rows, int columns, class T>
 SHALLOW_NOINLINE void dot_tiles(Rows<const T> a, Rows<const T> b, Rows<const T> start, Rows<T> c,
                                 int64_t tiles, int64_t depth) {
   // A thin tile of distances waits on memory, and its many short streams defeat the processor's
-  // own prefetching.
+  // own prefetching. So it asks for the next tile's points, in the order of their addresses.
   constexpr bool kStreamsA = term == Term::squared_difference && columns <= 2;
   constexpr bool kStreamsB = term == Term::squared_difference && rows <= 2 && !kStreamsA;
   for (int64_t row = 0; row < tiles * rows; row += rows) {
@@ -22,12 +22,14 @@ SHALLOW_NOINLINE void dot_tiles(Rows<const T> a, Rows<const T> b, Rows<const T> 
       SHALLOW_UNROLL
       for (int j = 0; j < columns; ++j) {
         across[j] = in_register(span.load(b[j]));
-        if constexpr (kStreamsB) prefetch(b[j], span.at + columns * b.pitch);
+        if constexpr (kStreamsB)
+          prefetch(b.data, columns * b.pitch + span.at * columns + j * kLanes<T>);
       }
       SHALLOW_UNROLL
       for (int i = 0; i < rows; ++i) {
         const Vec<T> down = in_register(span.load(a[row + i]));
-        if constexpr (kStreamsA) prefetch(a[row + i], span.at + rows * a.pitch);
+        if constexpr (kStreamsA)
+          prefetch(a.data, (row + rows) * a.pitch + span.at * rows + i * kLanes<T>);
         SHALLOW_UNROLL
         for (int j = 0; j < columns; ++j) sums[i * columns + j] += term_of<term>(down, across[j]);
       }

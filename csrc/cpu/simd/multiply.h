@@ -76,6 +76,33 @@ SHALLOW_NOINLINE void multiply_tiles(const Strided<T>& a, Rows<const T> b,
   }
 }
 
+// With so little depth, a tile would be all overhead. This holds a's numbers in registers instead,
+// and writes along the rows of c.
+template <Term term, int rows, int depth, class T>
+SHALLOW_NOINLINE void multiply_shallow(Strided<T> a, Rows<const T> b, Rows<const T> start,
+                                       Rows<T> c, Range range, int64_t columns) {
+  for (int64_t row = range.begin; row < range.end(); row += rows) {
+    Vec<T> down[rows][depth];
+    SHALLOW_UNROLL
+    for (int i = 0; i < rows * depth; ++i) {
+      down[i / depth][i % depth] =
+          splat(a.data[(row + i / depth) * a.row_stride + i % depth * a.depth_stride]);
+    }
+    for_spans<T>(columns, [&](auto span) SHALLOW_INLINE_LAMBDA {
+      Vec<T> across[depth];
+      SHALLOW_UNROLL
+      for (int d = 0; d < depth; ++d) across[d] = span.load(b[d]);
+      SHALLOW_UNROLL
+      for (int i = 0; i < rows; ++i) {
+        Vec<T> sum = term_of<term>(down[i][0], across[0]);
+        SHALLOW_UNROLL
+        for (int d = 1; d < depth; ++d) sum += term_of<term>(down[i][d], across[d]);
+        span.store(c[row + i], start.data ? sum + span.load(start[row + i]) : sum);
+      }
+    });
+  }
+}
+
 // c[i][j] = start[i][j] + the sum over d < depth of term(a[i][d], b[d][j]), with a column per lane.
 // `start` may be null, c itself, or one row with a pitch of 0. Nothing need be padded, but whole
 // vectors are quicker. Sums are taken in short runs, which keeps a run of b in the first-level
@@ -83,19 +110,40 @@ SHALLOW_NOINLINE void multiply_tiles(const Strided<T>& a, Rows<const T> b,
 template <Term term, class T>
 SHALLOW_NOINLINE void multiply(Strided<T> a, ReadRows<T> b, Rows<T> c, int64_t rows,
                                int64_t columns, int64_t depth, ReadRows<T> start = {}) {
+  constexpr int kShallow = 4;
+  if (depth <= kShallow && columns > kTileVectors * kLanes<T>) {
+    return with_constant<kShallow>(depth, [&](auto terms) SHALLOW_INLINE_LAMBDA {
+      for_row_groups<2, 1>(
+          rows, [&](int64_t row, int64_t groups, auto height) SHALLOW_INLINE_LAMBDA {
+            multiply_shallow<term, decltype(height)::value, decltype(terms)::value, T>(
+                a, b, start, c, {row, groups * height}, columns);
+          });
+    });
+  }
   // Few rows wait on a wide b, and the processor prefetches only so many of its rows at once.
-  const bool streams = rows <= 2 * kTileRows && columns >= 32 * kLanes<T>;
-  const int64_t most = streams ? 16 : kSummedRun;
+  const bool streams = rows <= 4 * kTileRows && columns >= 32 * kLanes<T>;
+  const int64_t most = !streams ? kSummedRun : rows <= 2 * kTileRows ? 16 : 32;
   const int64_t run = depth <= most ? depth : ceil_div(depth, ceil_div(depth, most));
   for (int64_t d = 0; d < depth; d += run, start = c) {
+    const auto take = [&](int64_t row, int64_t tiles, auto height, int64_t at,
+                          auto stretch) SHALLOW_INLINE_LAMBDA {
+      multiply_tiles<term, decltype(height)::value, T>(
+          {a.data + row * a.row_stride + d * a.depth_stride, a.row_stride, a.depth_stride},
+          b.at(d, at), start.at(row, at), c.at(row, at), tiles, std::min(run, depth - d), stretch);
+    };
+    // One or two rows need wider tiles to keep enough sums in flight.
+    if (term == Term::product && rows <= 2) {
+      for_stretches<T, 2 * kTileVectors>(
+          columns, [&](int64_t at, auto stretch) SHALLOW_INLINE_LAMBDA {
+            with_constant<2>(
+                rows, [&](auto height) SHALLOW_INLINE_LAMBDA { take(0, 1, height, at, stretch); });
+          });
+      continue;
+    }
     for_stretches<T, kTileVectors>(columns, [&](int64_t at, auto stretch) SHALLOW_INLINE_LAMBDA {
       for_row_groups<kTileRows, 2, 1>(
-          rows, [&](int64_t row, int64_t tiles, auto height) SHALLOW_INLINE_LAMBDA {
-            multiply_tiles<term, decltype(height)::value, T>(
-                {a.data + row * a.row_stride + d * a.depth_stride, a.row_stride, a.depth_stride},
-                b.at(d, at), start.at(row, at), c.at(row, at), tiles, std::min(run, depth - d),
-                stretch);
-          });
+          rows, [&](int64_t row, int64_t tiles, auto height)
+                    SHALLOW_INLINE_LAMBDA { take(row, tiles, height, at, stretch); });
     });
   }
 }

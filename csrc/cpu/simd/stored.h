@@ -29,18 +29,21 @@ SHALLOW_INLINE void read_line(const StoredMatrix& from, int64_t first, int64_t s
 }
 
 template <class T>
+SHALLOW_INLINE void prefetch_line(const StoredMatrix& from, int64_t first, int64_t count) {
+  const int64_t size = from.storage == Storage::native ? sizeof(T) : 2;
+  for (int64_t byte = 0; byte < count * size; byte += 64) {
+    prefetch(static_cast<const char*>(from.data), first * size + byte);
+  }
+}
+
+template <class T>
 void read_column_major(const StoredMatrix& from, int64_t first, int64_t rows, int64_t columns,
                        Rows<T> to) {
   const int64_t across = from.column_stride;
-  const int64_t size = from.storage == Storage::native ? sizeof(T) : 2;
   for_ranges({0, columns}, kLanes<T>, [&](Range these) {
     const int64_t at = first + these.begin * across;
     // The processor cannot follow so many streams, so ask for the rows that will be read next.
-    for (int64_t j = 0; j < these.count; ++j) {
-      for (int64_t byte = 0; byte < rows * size; byte += 64) {
-        prefetch(static_cast<const char*>(from.data), (at + j * across + rows) * size + byte);
-      }
-    }
+    for (int64_t j = 0; j < these.count; ++j) prefetch_line<T>(from, at + j * across + rows, rows);
     if (from.storage == Storage::native) {
       return transpose({static_cast<const T*>(from.data) + at, across}, these.count, rows,
                        to.at(0, these.begin));
@@ -66,6 +69,8 @@ SHALLOW_NOINLINE void read_block(const StoredMatrix& from, Range rows, Range col
     read_column_major(from, first, rows.count, columns.count, to);
   } else {
     for (int64_t i = 0; i < rows.count; ++i) {
+      if (across == 1)
+        prefetch_line<T>(from, first + (i + 4) * down, std::min<int64_t>(columns.count, 256));
       read_line(from, first + i * down, across, columns.count, to[i]);
     }
   }
