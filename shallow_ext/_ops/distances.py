@@ -7,55 +7,97 @@ Three maps are each other's derivatives. With pairs of points p = (x, c) and q =
     products(p, q)[n, k] = 2 (x[n] - c[k]) · (y[n] - d[k])
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from shallow_ext._ops.graph import asked_for
 from shallow_ext._ops.library import ops
 
 _pull = ops.squared_distances_backward.default
 
 
+_Pair = tuple[Tensor | None, Tensor | None]
+
+
+def _pulled(weights: Tensor, x: Tensor, centers: Tensor, needs: Sequence[bool]) -> _Pair:
+    grad_x, grad_centers = _pull(weights, x, centers, needs[0] + 2 * needs[1])
+    return grad_x if needs[0] else None, grad_centers if needs[1] else None
+
+
+def _pull_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> _Pair:
+    """One of the points may be None, which stands for zeros."""
+    if not any(needs):
+        return None, None
+    if x is None:
+        x = centers.new_zeros(*weights.shape[:-1], centers.shape[1])
+    if centers is None:
+        centers = x.new_zeros(weights.shape[-1], x.shape[-1])
+    if torch.is_grad_enabled():
+        return _Pull.apply(weights, x, centers, needs)
+    return _pulled(weights, x, centers, needs)
+
+
+def _products(x: Tensor, c: Tensor, y: Tensor | None, d: Tensor | None) -> Tensor:
+    """Expanded into one matrix product. Its terms cancel, so it is in float64."""
+    shape, dtype = (*x.shape[:-1], c.shape[0]), x.dtype
+    x = x.reshape(-1, c.shape[1])
+    if dtype == torch.float64:  # with no digits to spare
+        origin = c.nanmean(0)
+        x, c = x - origin, c - origin
+    lefts, rights = [], []
+    if y is None:
+        per_row = x.new_zeros(len(x), 1, dtype=torch.float64)
+    else:
+        y = y.reshape(x.shape).double()
+        per_row, lefts, rights = (x * y).sum(1, keepdim=True), [y], [c.double()]
+    if d is not None:
+        d = d.double()
+        lefts += [x.double(), x.new_ones(len(x), 1, dtype=torch.float64)]
+        rights += [d, -(c * d).sum(1, keepdim=True)]
+    left, right = (
+        parts[0] if len(parts) == 1 else torch.cat(parts, 1) for parts in (lefts, rights)
+    )
+    rows = max((2**16 if x.is_cpu else 2**24) // max(len(c), 1), 64)  # of the float64 temporary
+    if len(x) <= rows:
+        return torch.addmm(per_row, left, right.t(), beta=2, alpha=-2).to(dtype).view(shape)
+    out = x.new_empty(len(x), len(c))
+    for piece, own, factors in zip(*(t.split(rows) for t in (out, per_row, left)), strict=True):
+        piece.copy_(torch.addmm(own, factors, right.t(), beta=2, alpha=-2))
+    return out.view(shape)
+
+
 class _Pull(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weights: Tensor, x: Tensor, centers: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, weights: Tensor, x: Tensor, centers: Tensor, needs: Any) -> _Pair:
+        ctx.set_materialize_grads(False)
         ctx.save_for_backward(weights, x, centers)
-        return _pull(weights, x, centers, 3)
+        return _pulled(weights, x, centers, needs)
 
     @staticmethod
-    def backward(ctx: Any, *moves: Tensor) -> tuple[Tensor | None, ...]:
-        weights, *points = ctx.saved_tensors
-        needs = ctx.needs_input_grad
-        grad_weights = _Products.apply(*points, *moves) if needs[0] else None
-        return grad_weights, *_pull_if(any(needs[1:]), weights, *moves)
+    def backward(ctx: Any, *moves: Tensor | None) -> tuple[Tensor | None, ...]:
+        if moves[0] is None and moves[1] is None:
+            return None, None, None, None
+        weights, *points = inputs = ctx.saved_tensors
+        needs = asked_for(ctx, inputs)
+        products = _Products.apply if torch.is_grad_enabled() else _products
+        grad_weights = products(*points, *moves) if needs[0] else None
+        return grad_weights, *_pull_if(needs[1:], weights, *moves), None
 
 
 class _Products(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, c: Tensor, y: Tensor, d: Tensor) -> Tensor:
-        ctx.save_for_backward(x, c, y, d)
-        shape, dtype = (*x.shape[:-1], c.shape[0]), x.dtype
-        # Expanded into one matrix product. Its terms cancel, so it is centred and in float64.
-        origin = c.double().nanmean(0)
-        x, y = (t.reshape(-1, c.shape[1]).double() for t in (x, y))
-        x, c, d = x - origin, c - origin, d.double()
-        own_rows, own_centers = (x * y).sum(1, keepdim=True), (c * d).sum(1, keepdim=True)
-        left = torch.cat([x, y, own_rows, torch.ones_like(own_rows)], 1)
-        right = 2 * torch.cat([-d, -c, torch.ones_like(own_centers), own_centers], 1).t()
-        block = 2**17 if x.is_cpu else 2**24  # elements of the float64 temporary
-        pieces = left.split(max(block // max(c.shape[0], 1), 64))
-        return torch.cat([(piece @ right).to(dtype) for piece in pieces]).reshape(shape)
+    def forward(ctx: Any, *points: Any) -> Tensor:
+        ctx.save_for_backward(*points)
+        return _products(*points)
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-        x, c, y, d = ctx.saved_tensors
-        needs = ctx.needs_input_grad
-        return *_pull_if(any(needs[:2]), weights, y, d), *_pull_if(any(needs[2:]), weights, x, c)
-
-
-def _pull_if(needed: bool, weights: Tensor, *points: Tensor) -> tuple[Tensor | None, ...]:
-    return _Pull.apply(weights, *points) if needed else (None, None)
+        x, c, y, d = inputs = ctx.saved_tensors
+        needs = asked_for(ctx, inputs)
+        return *_pull_if(needs[:2], weights, y, d), *_pull_if(needs[2:], weights, x, c)
 
 
 def _save_points(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
@@ -63,11 +105,10 @@ def _save_points(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> Non
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    if torch.is_grad_enabled():
-        return _Pull.apply(grad, *ctx.saved_tensors)
-    for_x, for_centers = ctx.needs_input_grad
-    grad_x, grad_centers = _pull(grad, *ctx.saved_tensors, for_x + 2 * for_centers)
-    return grad_x if for_x else None, grad_centers if for_centers else None
+    points = ctx.saved_tensors
+    # While torch.compile traces this, the pass that is running is not the one that will be.
+    needs = ctx.needs_input_grad if torch.compiler.is_compiling() else asked_for(ctx, points)
+    return _pull_if(needs, grad, *points)
 
 
 squared_distances = ops.squared_distances.default

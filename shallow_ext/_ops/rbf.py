@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from shallow_ext._ops.distances import squared_distances
+from shallow_ext._ops.graph import asked_for
 from shallow_ext._ops.library import ops
 from shallow_ext.reference.rbf import rbf_linear_over, rbf_over
 
@@ -45,7 +46,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grads = _gradients_with_graph(
             partial(rbf_over, squared_distances, kernel=ctx.kernel),
             (x, centers, sigmas),
-            needs,
+            asked_for(ctx, (x, centers, sigmas)),
             grad,
         )
         return *grads, None, None
@@ -81,7 +82,7 @@ def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grads = _gradients_with_graph(
             partial(rbf_linear_over, squared_distances, bias=None, kernel=ctx.kernel),
             inputs,
-            needs,
+            asked_for(ctx, inputs),
             grad,
         )
     else:
@@ -117,7 +118,7 @@ _apply_rbf_linear = super(torch.autograd.Function, _RbfLinear).apply  # type: ig
 
 def is_wide(x: Tensor, centers: Tensor) -> bool:
     """Whether all distances take little memory beside the points, and long to find again."""
-    if centers.dim() != 2 or centers.shape[1] < 96:
+    if centers.dim() != 2 or centers.shape[1] <= (128 if x.is_cuda else 95):
         return False
     count, features = centers.shape
     rows = x.numel() // features

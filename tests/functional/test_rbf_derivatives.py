@@ -125,6 +125,20 @@ def test_a_laplacian_loss_far_from_the_origin(target, kernel):
         oracle.assert_gradient(got, want)
 
 
+@pytest.mark.parametrize("second", range(3))
+@pytest.mark.parametrize("first", range(3))
+def test_mixed_derivatives_asked_for_one_at_a_time(device, first, second):
+    inputs = leaves(300, 250, 3, device=device)
+
+    def derivatives(module):
+        (slope,) = grad(module.rbf(*inputs).sin().sum(), inputs[first], create_graph=True)
+        (curve,) = grad(slope.square().sum(), inputs[second], create_graph=True)
+        return slope, curve, *grad(curve.square().sum(), inputs)
+
+    for got, want in zip(derivatives(functional), derivatives(reference), strict=True):
+        oracle.assert_gradient(got, want)
+
+
 def test_inputs_that_depend_on_each_other(device):
     x = leaves(5, 5, 2, device=device)[0]
     found = [

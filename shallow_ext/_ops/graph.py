@@ -1,0 +1,21 @@
+"""What the backward pass that is now running asks of a node."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+_will_run = torch._C._will_engine_execute_node
+
+
+def _is_asked_for(node: Any) -> bool:
+    try:
+        return node is not None and _will_run(node)
+    except RuntimeError:  # torch's answer for a leaf among the inputs of autograd.grad
+        return True
+
+
+def asked_for(ctx: Any, inputs: Sequence[Any]) -> list[bool]:
+    """Like `needs_input_grad`, but `autograd.grad(y, x)` asks for x alone, not the parameters."""
+    edges = iter(ctx.next_functions)  # one for each tensor
+    return [tensor is not None and _is_asked_for(next(edges)[0]) for tensor in inputs]
