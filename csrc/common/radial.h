@@ -41,6 +41,7 @@ struct RadialFormulas {
 
   // Far enough that exp(-u) is 0 in double, near enough that u² * 0 is not NaN.
   static constexpr T kFar = 4096;
+  static constexpr T kLog2E = T(1.4426950408889634);
 
   static SHALLOW_INLINE V at_most(V v, T limit) {
     const V top = M::splat(limit);
@@ -49,9 +50,7 @@ struct RadialFormulas {
   static SHALLOW_INLINE V on_centre(V d2, T there, V elsewhere) {
     return d2 == T(0) ? M::splat(there) : elsewhere;
   }
-  static SHALLOW_INLINE V decay(V u, T rate = 1) {
-    return M::exp2_negative(u * (rate * T(-1.4426950408889634)));
-  }
+  static SHALLOW_INLINE V decay(V u) { return M::exp2_negative(u * -kLog2E); }
   static SHALLOW_INLINE V capped_u(V d2, const Width<V>& w, T factor, T limit) {
     return at_most(M::sqrt(d2) * w.gain * factor, limit);
   }
@@ -67,10 +66,10 @@ struct RadialFormulas {
   }
 
   static SHALLOW_INLINE Point gaussian(V d2, const Width<V>& w) {
-    const V u2 = at_most(d2 * w.gain * w.gain, kFar);
-    const V value = decay(u2, T(0.5));
+    const V reach = d2 * w.gain;
+    const V value = M::exp2_negative(reach * (w.gain * (kLog2E / -2)));
     const V slope = value * w.gain;
-    return {value, -slope * (w.gain * w.scale), slope * u2};
+    return {value, -slope * (w.gain * w.scale), slope * at_most(reach * w.gain, kFar)};
   }
 
   static SHALLOW_INLINE Point linear(V d2, const Width<V>& w) {

@@ -39,7 +39,7 @@ class Backend {
   explicit Backend(const Placement& placement)
       : guard_(placement.device_index),
         device_(placement, current_stream(placement.device_index),
-                multiprocessor_count(placement.device_index)) {}
+                capabilities_of(placement.device_index)) {}
 
   const torch::stable::accelerator::DeviceGuard guard_;
   const TorchDevice device_;

@@ -23,10 +23,13 @@ bool has_code_for(int architecture, int driver_version) {
 
 }  // namespace
 
-int multiprocessor_count(int device) {
-  int count = 0;
+Capabilities capabilities_of(int device) {
+  int count = 0, major = 0;
   check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
-  return count;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
+  bool tensor_cores = false;
+  for (const int built : kArchitectures) tensor_cores |= built >= 800 && built / 100 <= major;
+  return {count, tensor_cores};
 }
 
 SHALLOW_EXPORT const char* shallow_ext_cuda_architectures() {

@@ -39,7 +39,7 @@ Scratch<T> column_sums(const Device& device, Matrix<const T> matrix, const T* su
   const PartialSums<T> sums(device, row_major(totals.get(), matrix.columns, 1), parts);
   launch<WarpSums>(device, {strips * parts}, sum_columns<T>, matrix, subtracted, Divisor(parts),
                    part_rows, sums.sink());
-  sums.finish();
+  finish<T>(device, {&sums});
   return totals;
 }
 

@@ -17,10 +17,16 @@ struct SortedKeys {
   Scratch<int64_t> places;  // where each key was before; equal keys keep their order
 };
 
-class Device {
+struct Capabilities {
+  int64_t multiprocessors;
+  bool tensor_cores;  // whether the code that will run was built for Ampere or later
+};
+
+Capabilities capabilities_of(int device);
+
+class Device : public Capabilities {
  public:
   void* const stream;
-  const int64_t multiprocessors;
 
   // Uninitialised, and aligned to 16 bytes or more.
   template <class T>
@@ -32,13 +38,10 @@ class Device {
   virtual SortedKeys sort(int64_t count, const std::function<void(int32_t*)>& write) const = 0;
 
  protected:
-  Device(void* stream, int64_t multiprocessors)
-      : stream(stream), multiprocessors(multiprocessors) {}
+  Device(void* stream, Capabilities capabilities) : Capabilities(capabilities), stream(stream) {}
   ~Device() = default;
 
   virtual Scratch<void> allocate(int64_t bytes) const = 0;
 };
-
-int multiprocessor_count(int device);
 
 }  // namespace shallow_ext::cuda

@@ -1,6 +1,8 @@
 // One entry point for each argument struct. Each only queues work on the device's stream.
 #pragma once
 
+#include <type_traits>
+
 #include "common/rbf_args.h"
 #include "common/rbm_args.h"
 #include "cuda/device.h"
@@ -12,10 +14,10 @@
 
 namespace shallow_ext::cuda {
 
-// The most features that the narrow RBF kernels take, and the most outputs in one launch. Shared
-// memory sets this.
-template <class T>
-constexpr int kNarrow = sizeof(T) == 4 ? 32 : 8;
+// The most features that each form of the RBF kernels takes, and the most outputs in one launch.
+// Registers set these.
+constexpr int kNarrow = 8;
+constexpr int kMedium = 128, kMediumOutputs = 32;
 
 template <class T>
 void run_narrow(const Device&, const RbfForward<T>&);
@@ -26,6 +28,11 @@ void run_narrow(const Device&, const RbfLinearForward<T>&);
 template <class T>
 void run_narrow(const Device&, const RbfLinearBackward<T>&);
 
+void run_medium(const Device&, const RbfForward<float>&);
+void run_medium(const Device&, const RbfBackward<float>&);
+void run_medium(const Device&, const RbfLinearForward<float>&);
+void run_medium(const Device&, const RbfLinearBackward<float>&);
+
 template <class T>
 void run_wide(const Device&, const RbfForward<T>&);
 template <class T>
@@ -35,10 +42,22 @@ void run_wide(const Device&, const RbfLinearForward<T>&);
 template <class T>
 void run_wide(const Device&, const RbfLinearBackward<T>&);
 
-// The four RBF structs, which alone have `pairs`.
+// The four RBF structs, which alone have `pairs`. Each group of outputs repeats the distances, so
+// with many groups it is quicker to pass the values through the wide form's slabs.
 template <template <class> class Args, class T, class = decltype(Args<T>::pairs)>
 void run(const Device& device, const Args<T>& args) {
-  args.pairs.features <= kNarrow<T> ? run_narrow(device, args) : run_wide(device, args);
+  int64_t outputs = 0;
+  if constexpr (std::is_same_v<Args<T>, RbfLinearForward<T>> ||
+                std::is_same_v<Args<T>, RbfLinearBackward<T>>) {
+    outputs = args.outputs;
+  }
+  const int64_t features = args.pairs.features;
+  if (features <= kNarrow && outputs <= 4 * kNarrow) return run_narrow(device, args);
+  if constexpr (std::is_same_v<T, float>) {
+    const bool fits = kNarrow < features && features <= kMedium && outputs <= 2 * kMediumOutputs;
+    if (fits && device.tensor_cores) return run_medium(device, args);
+  }
+  run_wide(device, args);
 }
 
 template <class T>

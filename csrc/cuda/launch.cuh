@@ -59,4 +59,10 @@ __device__ __forceinline__ Shared& block_shared() {
   return *static_cast<Shared*>(ptx::shared_memory());
 }
 
+// Waits until the whole block's asynchronous copies have arrived.
+__device__ __forceinline__ void await_copies() {
+  ptx::wait_for_copies();
+  __syncthreads();
+}
+
 }  // namespace shallow_ext::cuda

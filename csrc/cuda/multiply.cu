@@ -28,7 +28,7 @@ void multiply(const Device& device, Matrix<const T> left, Matrix<const T> right,
   const PartialSums<T> sums(device, out, tiling.parts, write);
   launch<ProductShared<T>>(device, {tiling.blocks()}, multiply_tiles<T>, left, right, bias, tiling,
                            sums.sink());
-  sums.finish();
+  finish<T>(device, {&sums});
 }
 
 template void multiply(const Device&, Matrix<const float>, Matrix<const float>, Matrix<float>,

@@ -2,19 +2,16 @@
 // rectangle of pairs, 64 centres at a time, and keeps their gradients in registers while the rows
 // stream by.
 #include "cuda/narrow_tile.cuh"
-#include "cuda/partial_sums.cuh"
-#include "cuda/stored_matrix.cuh"
-#include "cuda/warp.cuh"
 
 namespace shallow_ext::cuda {
 namespace {
 
 constexpr int kResidentBlocks = 2;
 // Tiles that are summed in registers, before rounding errors could mount up.
-constexpr int kRunTiles = 32;
+constexpr int kRunTiles = 64;
 
 // One rectangle for each block that the GPU holds at once. Each costs scratch for the gradients of
-// its own rows and centres, so they are as square as they can be.
+// its own rows and centres, and each 64 centres cost a sum over the block, so they are a bit tall.
 struct Rectangles {
   int64_t height, width, down, across;
 
@@ -23,7 +20,7 @@ struct Rectangles {
     const auto cut = [&](int64_t whole, int64_t parts) {
       return round_up(ceil_div(whole, clamped(parts, 1, blocks)), kSide);
     };
-    width = cut(centers, std::llround(std::sqrt(double(blocks) * centers / rows)));
+    width = cut(centers, std::llround(2 * std::sqrt(double(blocks) * centers / rows)));
     height = cut(rows, blocks / ceil_div(centers, width));
     down = ceil_div(rows, height);
     width = cut(centers, blocks / down);
@@ -34,7 +31,6 @@ struct Rectangles {
 template <class T>
 struct BackwardJob {
   Pairs<T> pairs;
-  Division features;
   int64_t height, width;  // of a block's rectangle
   Divisor across;
   Sink<T> grad_x, grad_positions, grad_sigmas;
@@ -44,11 +40,6 @@ struct BackwardJob {
 template <class T>
 struct GivenGradient {
   static constexpr bool kLinear = false;
-  struct Shared {
-    Panel<T> x, positions;
-    Exchange<T> tile;
-    Widths<T> widths[kSideQuads];
-  };
   StoredMatrix<T> grad_out;
 };
 
@@ -56,12 +47,20 @@ struct GivenGradient {
 template <class T>
 struct LinearGradient {
   static constexpr bool kLinear = true;
-  struct Shared : GivenGradient<T>::Shared {
-    Panel<T> grad_out, weights;
-  };
   Matrix<const T> grad_out, weights;  // rows × outputs, centres × outputs
-  Division outputs;
   Sink<T> grad_weights;
+};
+
+template <class T>
+struct BackwardShared {
+  Panel<T> positions, weights;
+  WidthPanel<T> widths;
+  union {
+    struct {
+      Panel<T, kChunkTiles<T>> x, grad_out;
+    } chunk;
+    Quad<T> warp_sums[kNarrow][kWarps][kSideQuads];
+  };
 };
 
 // The pull scale that the 64 centres of a panel share.
@@ -72,13 +71,34 @@ __device__ __forceinline__ T panel_scale(Radial radial, const Widths<T>& widths)
   return pull_scale(radial, lane_least<kSideQuads>(narrowest));
 }
 
+// Adds up the threads' sums for each centre, and calls put(centre, feature, total).
+template <class T, class Put>
+__device__ __forceinline__ void drain(BackwardShared<T>& shared, const Quad<T> (&sums)[kNarrow],
+                                      int features, const Put& put) {
+  __syncthreads();
+  SHALLOW_FEATURES(f, features) {
+    Quad<T> sum = sums[f];
+    SHALLOW_FOUR(j) sum[j] += __shfl_xor_sync(kAllLanes, sum[j], kSideQuads);
+    if (lane_index() < kSideQuads) shared.warp_sums[f][warp_index()][quad_across()] = sum;
+  }
+  __syncthreads();
+  const int center = threadIdx.x % kSide;
+#pragma unroll 1
+  for (int f = threadIdx.x / kSide; f < features; f += kThreads / kSide) {
+    T total = 0;
+    for (const auto& warp : shared.warp_sums[f]) total += warp[center / 4][center % 4];
+    put(center, f, total);
+  }
+}
+
 template <class T, class Source>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? kResidentBlocks : 1)
-    narrow_backward(BackwardJob<T> job, Source source, Division one) {
-  auto& shared = block_shared<typename Source::Shared>();
+    narrow_backward(BackwardJob<T> job, Source source) {
+  auto& shared = block_shared<BackwardShared<T>>();
   const Pairs<T>& pairs = job.pairs;
   const unsigned down = blockIdx.x / job.across;
   const unsigned across = blockIdx.x % job.across;
+  const int features = int(pairs.features);
   // The loops count tiles, in 32 bits, since registers are short.
   const int tiles = int(ceil_div(piece_of(pairs.rows, job.height, down).count, kSide));
   const int panels = int(ceil_div(piece_of(pairs.centers, job.width, across).count, kSide));
@@ -89,73 +109,97 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? kResidentBlocks : 1
     __syncthreads();
     shared.positions.fill(positions_of(pairs), panel);
     if constexpr (Source::kLinear) shared.weights.fill(source.weights, panel);
-    const auto widths = Widths<T>::load(sigmas_of(pairs), center);
-    if (quad_down() == 0) shared.widths[quad_across()] = widths;
-    const T scale = panel_scale(pairs.radial, widths), unscale = 1 / scale;
+    shared.widths.fill(sigmas_of(pairs), panel);
+    T scale = 1, unscale = 1;
 
     for (int run = 0; run < tiles; run += kRunTiles) {
-      TileSums<Per::center, T> position_sums, weight_sums;
-      Quad<T> widen{};
+      Quad<T> position_sums[kNarrow] = {}, weight_sums[kNarrow] = {}, width_sums[kNarrow] = {};
+      Square<T> ahead;  // the next tile's incoming gradient, on its way from memory
+#pragma unroll 1
       for (int tile = run; tile < tiles && tile < run + kRunTiles; ++tile) {
         const int64_t top = down * job.height + int64_t(tile) * kSide, row = top + 4 * quad_down();
-        Square<T> pulls;  // the incoming gradient, until it is multiplied by the pulls
-        if constexpr (!Source::kLinear) pulls = source.grad_out.load_square(row, center);
-        __syncthreads();
-        shared.x.fill(x_of(pairs), top);
-        if constexpr (Source::kLinear) shared.grad_out.fill(source.grad_out, top);
-        __syncthreads();
-
-        if constexpr (Source::kLinear) {
-          pulls = sum_over_features(shared.grad_out, shared.weights, source.outputs.features,
-                                    [](T grad, T weight) { return grad * weight; });
+        const int in_chunk = tile % kChunkTiles<T>;
+        if constexpr (!Source::kLinear) {
+          if (tile == run) ahead = source.grad_out.load_square(row, center);
         }
-        Square<T> square = squared_distances(shared.x, shared.positions, job.features.features);
+        if (in_chunk == 0) {
+          const int count = int(least(tiles - tile, kChunkTiles<T>));
+          __syncthreads();
+          shared.chunk.x.fill(x_of(pairs), top, count);
+          if constexpr (Source::kLinear) shared.chunk.grad_out.fill(source.grad_out, top, count);
+          await_copies();
+          scale = panel_scale(pairs.radial, shared.widths.of_thread());
+          unscale = 1 / scale;
+        }
+        const auto x = rows_of(shared.chunk.x, in_chunk);
+        const auto positions = centers_of(shared.positions);
+
+        // Read early, so that the wait is over by the time they are needed.
+        T* const grad_x = job.grad_x.row(across, top + RowTotals<T>::row());
+        T earlier[2] = {};
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          const int f = RowTotals<T>::feature(half);
+          if (grad_x && f < features && job.grad_x.adds(done > 0)) earlier[half] = grad_x[f];
+        }
+
+        Square<T> pulls;  // the incoming gradient, until it is multiplied by the pulls
+        if constexpr (Source::kLinear) {
+          pulls = sum_over_features<T>(rows_of(shared.chunk.grad_out, in_chunk),
+                                       centers_of(shared.weights), int(source.weights.columns),
+                                       [](T grad, T weight) { return grad * weight; });
+        } else {
+          pulls = ahead;
+          if (tile + 1 < tiles) ahead = source.grad_out.load_square(row + kSide, center);
+        }
+        Square<T> square = squared_distances<T>(x, positions, features);
         clear_beyond(square, points_from(pairs.rows, top, quad_down()),
                      points_from(pairs.centers, panel, quad_across()));
-        shared.widths[quad_across()].differentiate(pairs.radial, scale, square, pulls, widen);
+        shared.widths.of_thread().differentiate(pairs.radial, scale, square, pulls, width_sums[0]);
 
         if constexpr (Source::kLinear) {
-          if (source.grad_weights.wanted()) {
-            shared.tile.put(square);
-            __syncthreads();
-            weight_sums.add_products(source.outputs, shared.tile, shared.grad_out);
-            __syncthreads();
+          SHALLOW_FEATURES(output, int(source.weights.columns)) {
+            const Quad<T> grads = rows_of(shared.chunk.grad_out, in_chunk)[output];
+            SHALLOW_FOUR(i) weight_sums[output].add(square[i], grads[i]);
           }
         }
-        shared.tile.put(pulls);
-        __syncthreads();
-        if (job.grad_positions.wanted()) {
-          position_sums.add_differences(job.features, shared.tile, shared.positions, shared.x);
+        RowTotals<T> toward;
+        SHALLOW_FEATURES(f, features) {
+          const Quad<T> from = x[f], to = positions[f];
+          Quad<T> sums;
+          SHALLOW_SQUARE(j, i) {
+            const T pull = pulls[i][j], difference = to[j] - from[i];
+            position_sums[f][j] += pull * difference;
+            sums[i] = j ? sums[i] + pull * difference : pull * difference;
+          }
+          if (job.grad_x.wanted()) toward.set(f, sums);
         }
-        if (job.grad_x.wanted()) {
-          TileSums<Per::row, T> x_sums;
-          x_sums.add_differences(job.features, shared.tile, shared.x, shared.positions);
-          x_sums.drain(job.features, shared.tile, [&](int point, int f, const Quad<T>& total) {
-            job.grad_x.put(across, top + point, f, total.times(unscale), add_if(done > 0));
-          });
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          if (!job.grad_x.wanted() || 4 * half >= features) break;
+          const T total = earlier[half] - toward.total(half) * unscale;
+          const int f = RowTotals<T>::feature(half);
+          if (grad_x && f < features) grad_x[f] = total;
         }
       }
 
       const Write again = add_if(run > 0);
       if (job.grad_positions.wanted()) {
-        position_sums.drain(job.features, shared.tile, [&](int point, int f, const Quad<T>& total) {
-          job.grad_positions.put(down, panel + point, f, total.times(unscale), again);
+        drain(shared, position_sums, features, [&](int point, int f, T total) {
+          job.grad_positions.put_one(down, panel + point, f, total * unscale, again);
         });
       }
       if constexpr (Source::kLinear) {
         if (source.grad_weights.wanted()) {
-          weight_sums.drain(source.outputs, shared.tile,
-                            [&](int point, int f, const Quad<T>& total) {
-                              source.grad_weights.put(down, panel + point, f, total, again);
-                            });
+          drain(shared, weight_sums, int(source.weights.columns), [&](int point, int f, T total) {
+            source.grad_weights.put_one(down, panel + point, f, total, again);
+          });
         }
       }
       if (job.grad_sigmas.wanted()) {
-        TileSums<Per::center, T> width_sums;
-        SHALLOW_FOUR(j) width_sums.sums[j][0] = widen[j];
-        width_sums.drain(one, shared.tile, [&](int point, int, Quad<T> total) {
-          total[0] = signed_width_gradient(total[0], sigma_of(sigmas_of(pairs), panel + point));
-          job.grad_sigmas.put(down, panel + point, 0, total, again);
+        drain(shared, width_sums, 1, [&](int point, int, T total) {
+          total = signed_width_gradient(total, sigma_of(sigmas_of(pairs), panel + point));
+          job.grad_sigmas.put_one(down, panel + point, 0, total, again);
         });
       }
     }
@@ -164,32 +208,31 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? kResidentBlocks : 1
 
 template <class T, class Source>
 void sweep(const Device& device, const Pairs<T>& pairs, const PairGradients<T>& grads,
-           const Rectangles& rectangles, const Source& source, Write write) {
-  const PartialSums<T> x(device, row_major(grads.x, pairs.rows, pairs.features), rectangles.across,
-                         write);
-  const PartialSums<T> positions(device, row_major(grads.positions, pairs.centers, pairs.features),
-                                 rectangles.down, write);
-  const PartialSums<T> sigmas(device, row_major(grads.sigmas, pairs.centers, 1), rectangles.down,
-                              write);
-  launch<typename Source::Shared>(
+           const Rectangles& rectangles, const Source& source, Write per_row, Write per_center,
+           const PartialSums<T>* weights = nullptr) {
+  const PairSums<T> sums(device, pairs, grads, rectangles.across, rectangles.down, per_row,
+                         per_center);
+  launch<BackwardShared<T>>(
       device, {rectangles.down * rectangles.across}, narrow_backward<T, Source>,
-      BackwardJob<T>{pairs, Division(pairs.features), rectangles.height, rectangles.width,
-                     Divisor(rectangles.across), x.sink(), positions.sink(), sigmas.sink()},
-      source, Division(1));
-  x.finish();
-  positions.finish();
-  sigmas.finish();
+      BackwardJob<T>{pairs, rectangles.height, rectangles.width, Divisor(rectangles.across),
+                     sums.x.sink(), sums.positions.sink(), sums.sigmas.sink()},
+      source);
+  finish<T>(device, {&sums.x, &sums.positions, &sums.sigmas, weights});
 }
 
 }  // namespace
 
 template <class T>
+void narrow_gradients(const Device& device, const Pairs<T>& pairs, StoredMatrix<T> incoming,
+                      const PairGradients<T>& grads, Write per_row, Write per_center) {
+  sweep(device, pairs, grads, Rectangles(device, pairs.rows, pairs.centers),
+        GivenGradient<T>{incoming}, per_row, per_center);
+}
+
+template <class T>
 void run_narrow(const Device& device, const RbfBackward<T>& args) {
-  const Pairs<T>& pairs = args.pairs;
-  const GivenGradient<T> source{
-      StoredMatrix<T>::of(args.grad_out, args.storage, pairs, args.row_stride, args.column_stride)};
-  sweep(device, pairs, args.grads, Rectangles(device, pairs.rows, pairs.centers), source,
-        Write::replace);
+  narrow_gradients(device, args.pairs, StoredMatrix<T>::of(args), args.grads, Write::replace,
+                   Write::replace);
 }
 
 // Gradients are linear in grad_out, so each group of outputs adds its own.
@@ -197,20 +240,24 @@ template <class T>
 void run_narrow(const Device& device, const RbfLinearBackward<T>& args) {
   const Pairs<T>& pairs = args.pairs;
   const Rectangles rectangles(device, pairs.rows, pairs.centers);
-  for (int64_t group = 0; group * kNarrow<T> < args.outputs; ++group) {
-    const Span outputs = piece_of(args.outputs, kNarrow<T>, group);
+  for (int64_t group = 0; group * kNarrow < args.outputs; ++group) {
+    const Span outputs = piece_of(args.outputs, kNarrow, group);
     const auto by_center = [&](auto* weights) {
       return row_major(weights, args.outputs, pairs.centers).rows_in(outputs).transposed();
     };
     const PartialSums<T> grad_weights(device, by_center(args.grad_weight), rectangles.down);
     const LinearGradient<T> source{
         row_major(args.grad_out, pairs.rows, args.outputs).columns_in(outputs),
-        by_center(args.weight), Division(outputs.count), grad_weights.sink()};
-    sweep(device, pairs, args.grads, rectangles, source, add_if(group > 0));
-    grad_weights.finish();
+        by_center(args.weight), grad_weights.sink()};
+    const Write write = add_if(group > 0);
+    sweep(device, pairs, args.grads, rectangles, source, write, write, &grad_weights);
   }
 }
 
+template void narrow_gradients(const Device&, const Pairs<float>&, StoredMatrix<float>,
+                               const PairGradients<float>&, Write, Write);
+template void narrow_gradients(const Device&, const Pairs<double>&, StoredMatrix<double>,
+                               const PairGradients<double>&, Write, Write);
 SHALLOW_INSTANTIATE(run_narrow, RbfBackward);
 SHALLOW_INSTANTIATE(run_narrow, RbfLinearBackward);
 

@@ -1,20 +1,17 @@
 // `rbf_linear` for few features. A block keeps 64 rows and their outputs while the centres stream
 // by.
 #include "cuda/narrow_tile.cuh"
-#include "cuda/partial_sums.cuh"
 
 namespace shallow_ext::cuda {
 namespace {
 
 constexpr int kResidentBlocks = 3;
-// Terms that a thread adds in a row, before rounding errors could mount up.
-constexpr int kRunTerms = 256;
 
 template <class T>
 struct LinearShared {
-  Panel<T> x, positions, weights;
-  Exchange<T> values;
-  Widths<T> widths[kSideQuads];
+  Panel<T> x;
+  Panel<T, kChunkTiles<T>> positions, weights;
+  WidthPanel<T, kChunkTiles<T>> widths;
 };
 
 template <class T>
@@ -22,7 +19,6 @@ struct LinearJob {
   Pairs<T> pairs;
   Matrix<const T> weights;  // centres × outputs
   const T* bias;
-  Division outputs;
   Sink<T> out;
   Divisor parts;
   int64_t part_width;
@@ -35,35 +31,42 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? kResidentBlocks : 1
   const Pairs<T>& pairs = job.pairs;
   const int64_t top = int64_t(blockIdx.x / job.parts) * kSide, part = blockIdx.x % job.parts;
   const Span centers = piece_of(pairs.centers, job.part_width, part);
-  const int panels = int(ceil_div(centers.count, kSide));
-  const int run_panels = kRunTerms / kSide * job.outputs.groups;
+  const int outputs = int(job.weights.columns);
   shared.x.fill(x_of(pairs), top);
 
-  for (int run = 0; run < panels; run += run_panels) {
-    TileSums<Per::row, T> sums;
-    for (int done = run; done < panels && done < run + run_panels; ++done) {
-      const int64_t panel = centers.begin + int64_t(done) * kSide;
-      __syncthreads();
-      shared.positions.fill(positions_of(pairs), panel);
-      shared.weights.fill(job.weights, panel);
-      // The last warps have the least of the panels to fill.
-      if (const int center = kThreads - 1 - threadIdx.x; center < kSide) {
-        shared.widths[center / 4].set(center % 4, sigma_of(sigmas_of(pairs), panel + center));
+  double totals[2] = {};  // of the chunks, which may be very many
+  for (int64_t first = centers.begin; first < centers.end(); first += kChunkTiles<T> * kSide) {
+    const int count = int(least(centers.end() - first, kChunkTiles<T> * kSide));
+    const int tiles = (count + kSide - 1) / kSide;
+    __syncthreads();
+    shared.positions.fill(positions_of(pairs), first, tiles);
+    shared.weights.fill(job.weights, first, tiles);
+    shared.widths.fill(sigmas_of(pairs), first, tiles);
+    await_copies();
+
+    Quad<T> sums[kNarrow] = {};
+#pragma unroll 1
+    for (int tile = 0; tile < tiles; ++tile) {
+      Square<T> square = squared_distances<T>(
+          rows_of(shared.x, 0), centers_of(shared.positions, tile), int(pairs.features));
+      clear_beyond(square, 4, count - tile * kSide - 4 * quad_across());
+      shared.widths.of_thread(tile).evaluate(pairs.radial, square);
+      SHALLOW_FEATURES(output, outputs) {
+        const Quad<T> weights = centers_of(shared.weights, tile)[output];
+        SHALLOW_SQUARE(j, i) sums[output][i] += square[i][j] * weights[j];
       }
-      __syncthreads();
-      Square<T> square = squared_distances(shared.x, shared.positions, int(pairs.features));
-      clear_beyond(square, 4, points_from(pairs.centers, panel, quad_across()));
-      shared.widths[quad_across()].evaluate(pairs.radial, square);
-      shared.values.put(square);
-      __syncthreads();
-      sums.add_products(job.outputs, shared.values, shared.weights);
     }
-    sums.drain(job.outputs, shared.values, [&](int row, int output, Quad<T> total) {
-      if (job.bias && part == 0 && run == 0) {
-        total.add(load_quad(job.bias + output, job.outputs.features - output));
-      }
-      job.out.put(part, top + row, output, total, add_if(run > 0));
-    });
+    RowTotals<T> chunk;
+    SHALLOW_FEATURES(output, outputs) chunk.set(output, sums[output]);
+    totals[0] += chunk.total(0);
+    if (outputs > 4) totals[1] += chunk.total(1);
+  }
+
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int output = RowTotals<T>::feature(half);
+    if (job.bias && part == 0 && output < outputs) totals[half] += job.bias[output];
+    job.out.put_one(part, top + RowTotals<T>::row(), output, T(totals[half]));
   }
 }
 
@@ -72,23 +75,21 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? kResidentBlocks : 1
 template <class T>
 void run_narrow(const Device& device, const RbfLinearForward<T>& args) {
   const Pairs<T>& pairs = args.pairs;
-  const int64_t strips = ceil_div(pairs.rows, kSide), panels = ceil_div(pairs.centers, kSide);
-  // With few rows, the centres are split as well, until there are a few waves of blocks.
-  const int64_t blocks = 4 * kResidentBlocks * device.multiprocessors;
-  const int64_t part_width = kSide * ceil_div(panels, clamped(blocks / strips, 1, panels));
+  const int64_t strips = ceil_div(pairs.rows, kSide);
+  const int64_t part_width = kSide * steps_per_part(strips, ceil_div(pairs.centers, kSide),
+                                                    kResidentBlocks * device.multiprocessors);
   const int64_t parts = ceil_div(pairs.centers, part_width);
   const auto weights = row_major(args.weight, args.outputs, pairs.centers).transposed();
 
-  for (int64_t group = 0; group * kNarrow<T> < args.outputs; ++group) {
-    const Span outputs = piece_of(args.outputs, kNarrow<T>, group);
+  for (int64_t group = 0; group * kNarrow < args.outputs; ++group) {
+    const Span outputs = piece_of(args.outputs, kNarrow, group);
     const PartialSums<T> out(
         device, row_major(args.out, pairs.rows, args.outputs).columns_in(outputs), parts);
-    launch<LinearShared<T>>(
-        device, {strips * parts}, narrow_linear<T>,
-        LinearJob<T>{pairs, weights.columns_in(outputs),
-                     args.bias ? args.bias + outputs.begin : nullptr, Division(outputs.count),
-                     out.sink(), Divisor(parts), part_width});
-    out.finish();
+    launch<LinearShared<T>>(device, {strips * parts}, narrow_linear<T>,
+                            LinearJob<T>{pairs, weights.columns_in(outputs),
+                                         args.bias ? args.bias + outputs.begin : nullptr,
+                                         out.sink(), Divisor(parts), part_width});
+    finish<T>(device, {&out});
   }
 }
 

@@ -1,140 +1,99 @@
 // The parts of the narrow RBF kernels, which take differences directly, 64 rows × 64 centres at a
-// time. Every inner step loads 4 × 4 squares from shared memory in 16-byte pieces.
+// time. The points come from shared memory, and the sums stay in registers.
 #pragma once
 
-#include "cuda/kernels.h"
+#include "cuda/narrow.cuh"
 #include "cuda/radial_square.cuh"
+#include "cuda/warp.cuh"
+
+// A loop over 1 to kNarrow features, unrolled so that arrays indexed by it stay in registers.
+#define SHALLOW_FEATURES(index, count) \
+  _Pragma("unroll") for (int index = 0; index < kNarrow && (index == 0 || index < (count)); ++index)
 
 namespace shallow_ext::cuda {
 namespace {
 
-// 64 points in shared memory, feature by feature. Weights and output gradients are points too,
-// whose features are the outputs.
+// Tiles whose points are fetched together, and then taken with no barrier between them.
 template <class T>
-struct Panel {
-  Quad<T> feature[kNarrow<T>][kSideQuads];
+constexpr int kChunkTiles = 32 / sizeof(T);
 
-  __device__ __forceinline__ void fill(const Matrix<const T>& points, int64_t first) {
-    const int point = threadIdx.x % kSide;
+// Points in shared memory, feature by feature. Weights and output gradients are points too, whose
+// features are the outputs.
+template <class T, int kTiles = 1>
+struct Panel {
+  Quad<T> feature[kNarrow][kTiles * kSideQuads];
+
+  // Points past the last are zeros. The block must then call await_copies.
+  __device__ __forceinline__ void fill(const Matrix<const T>& points, int64_t first,
+                                       int tiles = 1) {
 #pragma unroll 1
-    for (int f = threadIdx.x / kSide * 4; f < int(points.columns); f += kThreads / kSide * 4) {
-      const Quad<T> quad = points.load(first + point, f);
-      SHALLOW_FOUR(j) feature[f + j][point / 4][point % 4] = quad[j];
+    for (int point = threadIdx.x; point < tiles * kSide; point += kThreads) {
+      const bool exists = first + point < points.rows;
+      const T* source = points.at(first + point, 0);
+#pragma unroll 1
+      for (int f = 0; f < int(points.columns); ++f, source += points.column_stride) {
+        T* place = &feature[f][point / 4][point % 4];
+        exists ? ptx::copy_async(place, source) : void(*place = 0);
+      }
     }
   }
 };
 
+// Four of a panel's points.
+template <class T, int kTiles>
+struct PanelQuad {
+  const Panel<T, kTiles>& panel;
+  int quad;
+
+  __device__ __forceinline__ Quad<T> operator[](int f) const { return panel.feature[f][quad]; }
+};
+
+template <class T, int kTiles>
+__device__ __forceinline__ PanelQuad<T, kTiles> rows_of(const Panel<T, kTiles>& panel, int tile) {
+  return {panel, tile * kSideQuads + quad_down()};
+}
+
+template <class T, int kTiles>
+__device__ __forceinline__ PanelQuad<T, kTiles> centers_of(const Panel<T, kTiles>& panel,
+                                                           int tile = 0) {
+  return {panel, tile * kSideQuads + quad_across()};
+}
+
 // This thread's square of Σ term(row's feature, centre's feature).
-template <class T, class Term>
-__device__ __forceinline__ Square<T> sum_over_features(const Panel<T>& rows,
-                                                       const Panel<T>& centers, int features,
-                                                       const Term& term) {
-  Square<T> sums{};
-#pragma unroll 2
-  for (int f = 0; f < features; ++f) {
-    const Quad<T> row = rows.feature[f][quad_down()], center = centers.feature[f][quad_across()];
-    SHALLOW_SQUARE(i, j) { sums[i][j] += term(row[i], center[j]); }
+template <class T, class Rows, class Centers, class Term>
+__device__ __forceinline__ Square<T> sum_over_features(const Rows& rows, const Centers& centers,
+                                                       int features, const Term& term) {
+  Square<T> sums;
+  SHALLOW_FEATURES(f, features) {
+    const Quad<T> row = rows[f], center = centers[f];
+    SHALLOW_SQUARE(i, j) {
+      sums[i][j] = f ? sums[i][j] + term(row[i], center[j]) : term(row[i], center[j]);
+    }
   }
   return sums;
 }
 
-template <class T>
-__device__ __forceinline__ Square<T> squared_distances(const Panel<T>& x, const Panel<T>& positions,
+template <class T, class Rows, class Centers>
+__device__ __forceinline__ Square<T> squared_distances(const Rows& x, const Centers& positions,
                                                        int features) {
-  return sum_over_features(x, positions, features, [](T a, T b) { return (a - b) * (a - b); });
+  return sum_over_features<T>(x, positions, features, [](T a, T b) { return (a - b) * (a - b); });
 }
 
-// Passes squares between the threads of a block. The XOR spreads both a row and a column of squares
-// over all the banks.
+// Sums over the 16 threads that share four rows. Each ends up with one row, and with one feature
+// in every four.
 template <class T>
-struct Exchange {
-  Quad<T> slot[4][kSideQuads][kSideQuads];
+class RowTotals {
+ public:
+  static __device__ __forceinline__ int row() { return 4 * quad_down() + quad_across() / 4; }
+  static __device__ __forceinline__ int feature(int half) { return 4 * half + quad_across() % 4; }
 
-  __device__ __forceinline__ void put(const Square<T>& square) {
-    SHALLOW_FOUR(i) slot[i][quad_down()][quad_across() ^ quad_down()] = square[i];
+  __device__ __forceinline__ void set(int f, const Quad<T>& rows) {
+    features_[f / 4][f % 4] = spread_sum<4>(rows);
   }
-  __device__ __forceinline__ Quad<T> get(int down, int across, int i) const {
-    return slot[i][down][across ^ down];
-  }
-  __device__ __forceinline__ Square<T> get(int down, int across) const {
-    return {
-        {get(down, across, 0), get(down, across, 1), get(down, across, 2), get(down, across, 3)}};
-  }
-};
-
-enum class Per { row, center };
-
-// How the 16 threads that share four points divide a sum over the other side of the tile: first by
-// quads of features, then into groups that take turns at the other side's points.
-struct Division {
-  int features;
-  Divisor quads;
-  int groups;
-
-  explicit Division(int64_t count)
-      : features(int(count)), quads(ceil_div(count, 4)), groups(kSideQuads / quads) {}
-
-  __device__ __forceinline__ int group() const { return quad_down() / quads; }
-  __device__ __forceinline__ int first_feature() const { return quad_down() % quads * 4; }
-};
-
-// Sums for each row or for each centre of a tile, with one column for each feature.
-template <Per per, class T>
-struct TileSums {
-  Square<T> sums{};  // [point][feature]
-
-  // Adds Σ tile × the other side's features.
-  __device__ __forceinline__ void add_products(const Division& division, const Exchange<T>& tile,
-                                               const Panel<T>& others) {
-    add(division, tile, others, [](int) { return Quad<T>{}; }, [](T, T other) { return other; });
-  }
-
-  // Adds Σ tile × (own features - the other side's).
-  __device__ __forceinline__ void add_differences(const Division& division, const Exchange<T>& tile,
-                                                  const Panel<T>& own, const Panel<T>& others) {
-    add(
-        division, tile, others, [&](int f) { return own.feature[f][quad_across()]; },
-        [](T place, T other) { return place - other; });
-  }
-
-  // Adds up the groups, and calls put(point, feature, four totals). It waits for the readers of
-  // `exchange` first; the next writer must wait in turn.
-  template <class Put>
-  __device__ __forceinline__ void drain(const Division& division, Exchange<T>& exchange,
-                                        const Put& put) const {
-    __syncthreads();
-    exchange.put(sums);
-    __syncthreads();
-    const int point = quad_down() % 4, quads = division.quads.value();
-#pragma unroll 1
-    for (int quad = quad_down() / 4; quad < quads; quad += kSideQuads / 4) {
-      Quad<T> total{};
-#pragma unroll 2
-      for (int group = 0; group < division.groups; ++group) {
-        total.add(exchange.get(group * quads + quad, quad_across(), point));
-      }
-      put(4 * quad_across() + point, 4 * quad, total);
-    }
-  }
+  __device__ __forceinline__ T total(int half) const { return spread_sum<1>(features_[half]); }
 
  private:
-  template <class Own, class Factor>
-  __device__ __forceinline__ void add(const Division& division, const Exchange<T>& tile,
-                                      const Panel<T>& others, const Own& own,
-                                      const Factor& factor) {
-    const int group = division.group(), first = division.first_feature();
-    if (group >= division.groups) return;
-#pragma unroll 1
-    for (int quad = group; quad < kSideQuads; quad += division.groups) {
-      const Square<T> pairs = per == Per::row ? tile.get(quad_across(), quad)
-                                              : tile.get(quad, quad_across()).transposed();
-      SHALLOW_FOUR(f) {
-        if (first + f >= division.features) break;
-        const Quad<T> other = others.feature[first + f][quad], place = own(first + f);
-        SHALLOW_SQUARE(i, j) { sums[i][f] += pairs[i][j] * factor(place[i], other[j]); }
-      }
-    }
-  }
+  Quad<T> features_[kNarrow / 4] = {};
 };
 
 }  // namespace

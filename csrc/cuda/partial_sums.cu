@@ -4,48 +4,69 @@
 namespace shallow_ext::cuda {
 namespace {
 
-// A block takes 32 elements, and its warps share the parts.
 template <class T>
-__global__ void __launch_bounds__(kThreads)
-    add_parts(const T* copies, int64_t parts, Matrix<T> total, Write write) {
-  const int64_t size = total.rows * total.columns;
-  const int64_t element = int64_t(blockIdx.x) * kWarp + lane_index();
-  double sum = 0;
-  for (int64_t part = warp_index(); part < parts && element < size; part += kWarps) {
-    sum += copies[part * size + element];
+struct Addition {
+  const T* copies;
+  int64_t parts;
+  Matrix<T> total;
+  Write write;
+  int64_t first_block;
+
+  // With many parts, a block takes 32 elements and its warps share the parts.
+  SHALLOW_INLINE bool is_shared() const { return parts > 2 * kWarps; }
+  SHALLOW_INLINE int64_t size() const { return total.rows * total.columns; }
+  SHALLOW_INLINE int per_block() const { return is_shared() ? kWarp : kThreads; }
+};
+
+template <class T>
+struct Additions {
+  Addition<T> of[kMostFinished];
+  int count;
+};
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) add_parts(Additions<T> all) {
+  Addition<T> job = all.of[0];
+#pragma unroll
+  for (int n = 1; n < kMostFinished; ++n) {
+    if (n < all.count && blockIdx.x >= all.of[n].first_block) job = all.of[n];
   }
-  sum = sum_over_warps(sum);
-  if (warp_index() > 0 || element >= size) return;
-  T& out = *total.at(element / total.columns, element % total.columns);
-  out = T(write == Write::add ? sum + out : sum);
+  const bool shared = job.is_shared();
+  const int64_t size = job.size();
+  const int64_t element =
+      (blockIdx.x - job.first_block) * job.per_block() + (shared ? lane_index() : threadIdx.x);
+  double sum = 0;
+  if (element < size) {
+#pragma unroll 4
+    for (int part = shared ? warp_index() : 0; part < job.parts; part += shared ? kWarps : 1) {
+      sum += job.copies[part * size + element];
+    }
+  }
+  if (shared) sum = sum_over_warps(sum);
+  if ((shared && warp_index() > 0) || element >= size) return;
+  const Matrix<T>& total = job.total;
+  const bool dense = total.column_stride == 1 && total.row_stride == total.columns;
+  T& out =
+      dense ? total.data[element] : *total.at(element / total.columns, element % total.columns);
+  out = T(job.write == Write::add ? sum + out : sum);
 }
 
 }  // namespace
 
 template <class T>
-PartialSums<T>::PartialSums(const Device& device, Matrix<T> total, int64_t parts, Write write)
-    : device_(device),
-      total_(total),
-      parts_(parts),
-      write_(write),
-      copies_(device.scratch<T>(total.data && parts > 1 ? parts * total.rows * total.columns : 0)) {
+void finish(const Device& device, const PartialSums<T>* const (&sums)[kMostFinished]) {
+  Additions<T> all{};
+  int64_t blocks = 0;
+  for (const PartialSums<T>* one : sums) {
+    if (!one || !one->copies) continue;
+    const Addition<T> job{one->copies.get(), one->parts, one->total, one->write, blocks};
+    all.of[all.count++] = job;
+    blocks += ceil_div(job.size(), job.per_block());
+  }
+  if (blocks) launch<WarpSums>(device, {blocks}, add_parts<T>, all);
 }
 
-template <class T>
-Sink<T> PartialSums<T>::sink() const {
-  if (!copies_) return {total_, 0, write_};
-  return {row_major(copies_.get(), total_.rows, total_.columns), total_.rows * total_.columns,
-          Write::replace};
-}
-
-template <class T>
-void PartialSums<T>::finish() const {
-  if (!copies_) return;
-  launch<WarpSums>(device_, {ceil_div(total_.rows * total_.columns, kWarp)}, add_parts<T>,
-                   copies_.get(), parts_, total_, write_);
-}
-
-template class PartialSums<float>;
-template class PartialSums<double>;
+template void finish(const Device&, const PartialSums<float>* const (&)[kMostFinished]);
+template void finish(const Device&, const PartialSums<double>* const (&)[kMostFinished]);
 
 }  // namespace shallow_ext::cuda

@@ -3,8 +3,10 @@
 
 #include "cuda/launch.cuh"
 
-// Loops over the elements of a Quad or a Square, unrolled so that these stay in registers.
-#define SHALLOW_FOUR(index) _Pragma("unroll") for (int index = 0; index < 4; ++index)
+// Loops that are unrolled, so that the arrays which they index stay in registers.
+#define SHALLOW_UNROLLED(index, count) \
+  _Pragma("unroll") for (int index = 0; index < (count); ++index)
+#define SHALLOW_FOUR(index) SHALLOW_UNROLLED(index, 4)
 #define SHALLOW_SQUARE(row, column) SHALLOW_FOUR(row) SHALLOW_FOUR(column)
 
 namespace shallow_ext::cuda {

@@ -35,6 +35,34 @@ __device__ __forceinline__ T sigma_of(const Sigmas<T>& sigmas, int64_t center) {
   return uses_width(sigmas.radial) ? sigmas.data[least(center, sigmas.count - 1)] : T(1);
 }
 
+// Replaces squared distances by values. width_of(i, j) is the Width of that pair's centre.
+template <class T, class WidthOf>
+__device__ __forceinline__ void evaluate_square(Radial radial, Square<T>& square,
+                                                const WidthOf& width_of) {
+  with_radial(radial, [&](auto tag) {
+    SHALLOW_SQUARE(i, j) {
+      square[i][j] =
+          radial_point<decltype(tag)::value, Math<T>>(square[i][j], width_of(i, j)).value;
+    }
+  });
+}
+
+// Also multiplies the incoming gradient by the pulls, and passes widen(i, j, incoming, slope) the
+// factors of each term of the widths' gradient.
+template <class T, class WidthOf, class Widen>
+__device__ __forceinline__ void differentiate_square(Radial radial, Square<T>& square,
+                                                     Square<T>& incoming, const WidthOf& width_of,
+                                                     const Widen& widen) {
+  with_radial(radial, [&](auto tag) {
+    SHALLOW_SQUARE(i, j) {
+      const auto terms = radial_point<decltype(tag)::value, Math<T>>(square[i][j], width_of(i, j));
+      square[i][j] = terms.value;
+      widen(i, j, incoming[i][j], terms.widen);
+      incoming[i][j] *= terms.pull;
+    }
+  });
+}
+
 // The widths of four consecutive centres. In shared memory, this size is free of bank conflicts.
 template <class T>
 struct Widths {
@@ -45,35 +73,43 @@ struct Widths {
     size[j] = width.size, inverse[j] = width.inverse, gain[j] = width.gain;
   }
 
+  __device__ __forceinline__ Width<T> get(int j, T pull_scale = 1) const {
+    return {size[j], inverse[j], gain[j], pull_scale};
+  }
+
   static __device__ __forceinline__ Widths load(const Sigmas<T>& sigmas, int64_t first) {
     Widths widths;
     SHALLOW_FOUR(j) widths.set(j, sigma_of(sigmas, first + j));
     return widths;
   }
 
-  template <Radial radial>
-  __device__ __forceinline__ RadialPoint<T> point(int j, T distance, T pull_scale = 1) const {
-    return radial_point<radial, Math<T>>(distance, {size[j], inverse[j], gain[j], pull_scale});
-  }
-
-  // Replaces squared distances by values.
+  // For a square whose columns are these centres.
   __device__ __forceinline__ void evaluate(Radial radial, Square<T>& square) const {
-    with_radial(radial, [&](auto tag) {
-      SHALLOW_SQUARE(i, j) square[i][j] = point<decltype(tag)::value>(j, square[i][j]).value;
-    });
+    evaluate_square(radial, square, [&](int, int j) { return get(j); });
   }
 
-  // Also multiplies the incoming gradient by the pulls, and adds to each width's gradient.
   __device__ __forceinline__ void differentiate(Radial radial, T pull_scale, Square<T>& square,
                                                 Square<T>& incoming, Quad<T>& widen) const {
-    with_radial(radial, [&](auto tag) {
-      SHALLOW_SQUARE(i, j) {
-        const auto terms = point<decltype(tag)::value>(j, square[i][j], pull_scale);
-        square[i][j] = terms.value;
-        widen[j] += incoming[i][j] * terms.widen;
-        incoming[i][j] *= terms.pull;
-      }
-    });
+    differentiate_square(
+        radial, square, incoming, [&](int, int j) { return get(j, pull_scale); },
+        [&](int, int j, T grad, T slope) { widen[j] += grad * slope; });
+  }
+};
+
+// The widths of whole tiles of centres, in shared memory.
+template <class T, int kTiles = 1>
+struct WidthPanel {
+  Widths<T> quads[kTiles * kSideQuads];
+
+  __device__ __forceinline__ void fill(const Sigmas<T>& sigmas, int64_t first, int tiles = 1) {
+#pragma unroll 2
+    for (int center = threadIdx.x; center < tiles * kSide; center += kThreads) {
+      quads[center / 4].set(center % 4, sigma_of(sigmas, first + center));
+    }
+  }
+
+  __device__ __forceinline__ const Widths<T>& of_thread(int tile = 0) const {
+    return quads[tile * kSideQuads + quad_across()];
   }
 };
 

@@ -1,5 +1,6 @@
-// The Gibbs chain at the cost of the rated entries. A block takes one row through all its steps,
-// while the weights of its items stay in cache.
+// The Gibbs chain at the cost of the rated entries. A block takes one row through all its steps. A
+// warp reads an item's weights once in a step: it draws the item from them, and while they are
+// still in registers, adds them to the next step's hidden units.
 #include "cuda/chain.cuh"
 #include "cuda/column_sums.cuh"
 #include "cuda/compressed.cuh"
@@ -9,25 +10,28 @@
 namespace shallow_ext::cuda {
 namespace {
 
+#ifndef X_ROW
+#define X_ROW 1
+#define X_BIG 8
+#endif
 constexpr int kMostThreads = 512;
 // Entries that are in shared memory at once. A longer row takes several chunks in each step.
 constexpr int kChunk = 1024;
 // Rows with more entries start first, so that none is left to run alone at the end.
 constexpr int kHeavyRow = 512;
-// Lanes that share the dot products of four entries, which is one Philox block.
-constexpr int kTeam = 8;
-constexpr int kMostGroups = 32;
 // A row's state is three vectors over the hidden units.
 constexpr int kStateVectors = 3;
+// Hidden units in the registers of a lane. A larger layer is taken in slices, and read twice.
 template <class T>
-constexpr int kSharedHiddenQuads = 1024 / sizeof(T);
+constexpr int kMostLaneUnits = 64 / sizeof(T);
 
-template <class T>
+template <class T, int kLaneUnits>
 struct RowShared {
   Quad<int32_t> items[kChunk / 4];
-  Quad<T> values[kChunk / 4];
-  Quad<T> group_sums[kMostThreads];
-  Quad<T> state[kStateVectors * kSharedHiddenQuads<T>];
+  Quad<T> values[kChunk / 4];  // before they are drawn, their uniforms
+  T logits[kChunk];            // from b and the slices so far
+  T warp_sums[kMostThreads / kWarp / (sizeof(T) / 4)][kWarp * kLaneUnits];
+  Quad<T> state[kStateVectors * kWarp * kLaneUnits / 4];
 };
 
 template <class T>
@@ -35,24 +39,26 @@ struct RowJob {
   Chain<T> args;
   RatedIndex index;
   const T* weight_sums;  // over all items; null where they do not matter
-  Quad<T>* large_state;  // for each block, if the hidden layer is too large for shared memory
+  Quad<T>* large_state;  // for each block, if the hidden layer has several slices
   int hidden_quads;
   int passes;  // over the rows: with two, the first takes the heavy ones
 };
 
-// `packed`: the rows of W and U are whole, aligned quads.
-template <class T, bool packed>
+// What a pass over the weights does for each entry.
+enum Work { kDot = 1, kDraw = 2, kAdd = 4 };
+
+template <class T, int kLaneUnits>
 class RowChain {
  public:
   __device__ __forceinline__ RowChain(const RowJob<T>& job, int64_t row)
-      : shared_(block_shared<RowShared<T>>()),
+      : shared_(block_shared<RowShared<T, kLaneUnits>>()),
         job_(job),
         args_(job.args),
         row_(row),
         entries_(args_.v0.offsets ? entries_of(args_.v0, row)
                                   : Span{row * args_.visible,
                                          job.index.counts ? job.index.counts[row] : args_.visible}),
-        state_(job.large_state
+        state_(is_sliced()
                    ? job.large_state + int64_t(blockIdx.x) * kStateVectors * job.hidden_quads
                    : shared_.state) {}
 
@@ -62,18 +68,26 @@ class RowChain {
     start();
     for (int64_t step = 0;; ++step) {
       settle(step);
-      if (step == args_.steps) return;
+      if (step == args_.steps) return __syncthreads();
       for (int64_t first = 0; first < entries_.count; first += kChunk) {
         const int count = int(least(kChunk, entries_.count - first));
-        if (entries_.count > kChunk) load_chunk(first, count);
-        draw_visible(step, first, count);
-        add_rows(args_.model.W, count, logits(), [](T v) { return v; });
+        if (entries_.count > kChunk || is_sliced()) load_chunk(first, count, false);
+        load_uniforms(step, first, count);
+        __syncthreads();
+        draw_visible(count);
+        if (step + 1 == args_.steps) store_chunk(first, count);
       }
     }
   }
 
  private:
-  // Each method below ends in a barrier, if it has written anything that others read.
+  static constexpr int kSlice = kWarp * kLaneUnits;
+  // Quads of entries whose weights a warp has in flight at once.
+  static constexpr int kTurnQuads = kLaneUnits * sizeof(T) <= 16 ? 2 : 1;
+
+  __device__ __forceinline__ bool is_sliced() const {
+    return kLaneUnits == kMostLaneUnits<T> && job_.large_state;
+  }
 
   // Takes v0 to the logits of step 0.
   __device__ __forceinline__ void start() const {
@@ -83,15 +97,16 @@ class RowChain {
       resting()[quad] = unrated;
       logits()[quad] = {};
     }
-    __syncthreads();
     for (int64_t first = 0; first < entries_.count; first += kChunk) {
       const int count = int(least(kChunk, entries_.count - first));
-      load_chunk(first, count);
-      add_rows(args_.model.W, count, logits(), [](T v) { return v; });
-      if (args_.missing_as != 0 && args_.masked) {
-        add_rows(args_.model.W, count, resting(), [&](T) { return -args_.missing_as; });
+      load_chunk(first, count, true);
+      __syncthreads();
+      for (int64_t unit = 0; unit < args_.hidden; unit += kSlice) {
+#pragma unroll 1
+        for (int conditional = 0; conditional <= bool(args_.model.U); ++conditional) {
+          pass<kAdd>(count, unit, conditional);
+        }
       }
-      if (args_.model.U) add_rows(args_.model.U, count, resting(), [](T) { return T(1); });
     }
   }
 
@@ -100,97 +115,118 @@ class RowChain {
     for (int quad = threadIdx.x; quad < job_.hidden_quads; quad += blockDim.x) {
       Quad<T> total = logits()[quad];
       total.add(resting()[quad]);
-      Quad<T> drawn = settle_hidden(args_, row_, step, 4 * int64_t(quad), total);
-      SHALLOW_FOUR(j) drawn[j] = 4 * int64_t(quad) + j < args_.hidden ? drawn[j] : 0;
-      h()[quad] = drawn;
+      h()[quad] = settle_hidden(args_, row_, step, 4 * int64_t(quad), total);
       logits()[quad] = {};
     }
-    __syncthreads();
   }
 
-  // An item out of range becomes item 0 with a NaN value. The last entry repeats to fill its quad.
-  __device__ __forceinline__ void load_chunk(int64_t first, int count) const {
+  // An item out of range becomes item 0 with a NaN value. The last entry repeats to fill its turn.
+  __device__ __forceinline__ void load_chunk(int64_t first, int count, bool with_values) const {
     const int32_t* items = args_.v0.offsets ? args_.v0.items : job_.index.table;
-    for (int n = threadIdx.x; n < round_up(count, 4); n += blockDim.x) {
+    for (int n = threadIdx.x; n < round_up(count, 4 * kTurnQuads); n += blockDim.x) {
       const int64_t entry = first + least(n, count - 1);
       const int32_t listed = items ? items[entries_.begin + entry] : int32_t(entry);
       const bool valid = is_item(listed, args_.visible);
-      const T given = valid ? args_.v0.values[place_of(entry, listed)] : kNaN<T>;
       item(n) = valid ? listed : 0;
+      if (args_.steps) shared_.logits[n] = args_.model.b[item(n)];
+      if (!with_values) continue;
+      const T given = valid ? args_.v0.values[place_of(entry, listed)] : kNaN<T>;
       value(n) = args_.masked ? checked_value(given) : given;
     }
-    __syncthreads();
   }
 
-  __device__ __forceinline__ void draw_visible(int64_t step, int64_t first, int count) const {
-    const NoiseStream stream = stream_of(args_.noise, row_, step, Layer::visible);
-    const int member = threadIdx.x % kTeam, teams = blockDim.x / kTeam;
-    // Whole warps go round together, for the sake of the shuffles.
-    for (int lead = warp_index() * (kWarp / kTeam); 4 * lead < count; lead += teams) {
-      const int team = lead + lane_index() / kTeam;
-      Quad<T> dots{};
-      if (4 * team < count) {
-        const Quad<int32_t> items = shared_.items[team];
-#pragma unroll 1
-        for (int quad = member; quad < job_.hidden_quads; quad += kTeam) {
-          const Quad<T> hidden = h()[quad];
-          const Square<T> weights = weight_rows(args_.model.W, items, quad);
-          SHALLOW_SQUARE(e, j) { dots[e] += weights[e][j] * hidden[j]; }
-        }
-      }
-      SHALLOW_FOUR(e) dots[e] = lane_sum<kTeam>(dots[e]);
-      const int n = 4 * team + member;
-      if (member >= 4 || n >= count) continue;
-      const T probability = sigmoid<Math<T>>(dots.pick(member) + args_.model.b[item(n)]);
-      const T uniform = uniforms_of<T>(stream, first / 4 + team).pick(member);
-      value(n) = bernoulli<Math<T>>(probability, uniform);
-      if (step + 1 == args_.steps) args_.vk[place_of(first + n, item(n))] = value(n);
+  // The last threads take this, while the first draw the hidden units.
+  __device__ __forceinline__ void load_uniforms(int64_t step, int64_t first, int count) const {
+    for (int quad = blockDim.x - 1 - threadIdx.x; 4 * quad < count; quad += blockDim.x) {
+      shared_.values[quad] =
+          uniforms_of<T>(stream_of(args_.noise, row_, step, Layer::visible), first / 4 + quad);
+    }
+  }
+
+  __device__ __forceinline__ void store_chunk(int64_t first, int count) const {
+    for (int n = threadIdx.x; n < count; n += blockDim.x) {
+      args_.vk[place_of(first + n, item(n))] = value(n);
     }
     __syncthreads();
   }
 
-  // target += Σ factor(value) × the row of its item. Threads spread over the hidden units first,
-  // and then form groups that take turns at the entries.
-  template <class Factor>
-  __device__ __forceinline__ void add_rows(const T* weights, int count, Quad<T>* target,
-                                           const Factor& factor) const {
-    const int across = int(least(job_.hidden_quads, blockDim.x));
-    const int groups = int(least(blockDim.x / across, kMostGroups)), group = threadIdx.x / across;
-    for (int first = 0; first < job_.hidden_quads; first += across) {
-      const int quad = first + threadIdx.x % across;
-      const bool active = group < groups && quad < job_.hidden_quads;
-      Quad<T> sum{};
-#pragma unroll 1
-      for (int turn = group; active && 4 * turn < count; turn += groups) {
-        const Square<T> rows = weight_rows(weights, shared_.items[turn], quad);
-        const Quad<T> values = shared_.values[turn];
-        SHALLOW_FOUR(e) sum.add(rows[e], 4 * turn + e < count ? factor(values[e]) : 0);
-      }
-      shared_.group_sums[threadIdx.x] = sum;
-      __syncthreads();
-      if (active && group == 0) {
-#pragma unroll 4
-        for (int other = 1; other < groups; ++other) {
-          sum.add(shared_.group_sums[other * across + threadIdx.x]);
-        }
-        target[quad].add(sum);
-      }
-      __syncthreads();
+  __device__ __forceinline__ void draw_visible(int count) const {
+    int64_t last = 0;
+    for (; is_sliced() && last + kSlice < args_.hidden; last += kSlice) pass<kDot>(count, last);
+    pass<kDot | kDraw | kAdd>(count, last);
+    for (int64_t unit = 0; unit < last; unit += kSlice) pass<kAdd>(count, unit);
+  }
+
+  // Goes through the chunk, for the slice of hidden units that starts at `unit`. Adding takes W to
+  // the logits, or if `conditional`, U to the resting logits; it ends in a barrier.
+  template <int work>
+  __device__ __forceinline__ void pass(int count, int64_t unit, bool conditional = false) const {
+    const int lane = lane_index(), units = int(least(args_.hidden - unit, kSlice));
+    const T* const weights = (conditional ? args_.model.U : args_.model.W) + unit + lane;
+    T hidden[kLaneUnits], sums[kLaneUnits] = {}, rows[4 * kTurnQuads][kLaneUnits] = {};
+    SHALLOW_UNROLLED(u, kLaneUnits) {
+      const int place = u * kWarp + lane;
+      hidden[u] = work & kDot && place < units ? h()[unit / 4 + place / 4][place % 4] : 0;
     }
+#pragma unroll 1
+    for (int quad = warp_index() * kTurnQuads; 4 * quad < count;
+         quad += blockDim.x / kWarp * kTurnQuads) {
+      SHALLOW_UNROLLED(q, kTurnQuads) {
+        const Quad<int32_t> items = shared_.items[quad + q];
+        SHALLOW_FOUR(e) {
+          const T* row = weights + uint64_t(uint32_t(items[e])) * uint32_t(args_.hidden);
+          SHALLOW_UNROLLED(u, kLaneUnits) {
+            if (u * kWarp + lane < units) rows[4 * q + e][u] = row[u * kWarp];
+          }
+        }
+      }
+      // Eight lanes share each entry of a quad, and the q-th of them takes it in the q-th quad.
+      const int n = 4 * (quad + lane % 8) + lane / 8;
+      const bool owns = lane % 8 < kTurnQuads && n < count;
+      T logit = 0;
+      if constexpr (work & kDot) {
+        SHALLOW_UNROLLED(q, kTurnQuads) {
+          Quad<T> dots{};
+          SHALLOW_FOUR(e) SHALLOW_UNROLLED(u, kLaneUnits) dots[e] += rows[4 * q + e][u] * hidden[u];
+          const T total = lane_sum<8>(spread_sum<8>(dots));
+          if (lane % 8 == q) logit = total;
+        }
+        if (owns) logit += shared_.logits[n];
+        if (owns && !(work & kDraw)) shared_.logits[n] = logit;
+      }
+      if constexpr (work & kAdd) {
+        T factor = 0;
+        if (owns) {
+          if (work & kDraw) value(n) = bernoulli<Math<T>>(sigmoid<Math<T>>(logit), value(n));
+          factor = conditional ? 1 : value(n) - args_.missing_as;
+        }
+        SHALLOW_UNROLLED(e, 4 * kTurnQuads) {
+          const T of_entry = __shfl_sync(kAllLanes, factor, e % 4 * 8 + e / 4);
+          SHALLOW_UNROLLED(u, kLaneUnits) sums[u] += of_entry * rows[e][u];
+        }
+      }
+    }
+    if constexpr (work & kAdd)
+      add_warps(sums, units, (conditional ? resting() : logits()) + unit / 4);
+  }
+
+  __device__ __forceinline__ void add_warps(const T (&sums)[kLaneUnits], int units,
+                                            Quad<T>* target) const {
+    SHALLOW_UNROLLED(u, kLaneUnits)
+    shared_.warp_sums[warp_index()][u * kWarp + lane_index()] = sums[u];
+    __syncthreads();
+    for (int place = threadIdx.x; place < units; place += blockDim.x) {
+      T total = 0;
+#pragma unroll 8
+      for (int warp = 0; warp < int(blockDim.x / kWarp); ++warp)
+        total += shared_.warp_sums[warp][place];
+      target[place / 4][place % 4] += total;
+    }
+    __syncthreads();
   }
 
   __device__ __forceinline__ Quad<T> hidden_quad(const T* vector, int quad) const {
     return load_quad(vector + 4 * quad, int(args_.hidden) - 4 * quad);
-  }
-  // Four loads, all in flight before the first is used.
-  __device__ __forceinline__ Square<T> weight_rows(const T* weights, const Quad<int32_t> items,
-                                                   int quad) const {
-    Square<T> rows;
-    SHALLOW_FOUR(e) {
-      const T* row = weights + uint64_t(uint32_t(items[e])) * uint32_t(args_.hidden);
-      rows[e] = packed ? reinterpret_cast<const Quad<T>*>(row)[quad] : hidden_quad(row, quad);
-    }
-    return rows;
   }
   // Where in v0 and vk the n-th rated entry lies.
   __device__ __forceinline__ int64_t place_of(int64_t n, int32_t item) const {
@@ -199,11 +235,11 @@ class RowChain {
   __device__ __forceinline__ int32_t& item(int n) const { return shared_.items[n / 4][n % 4]; }
   __device__ __forceinline__ T& value(int n) const { return shared_.values[n / 4][n % 4]; }
   __device__ __forceinline__ Quad<T>* h() const { return state_; }
-  // The logits with every rated entry at 0, and what the rated entries add to them.
+  // The logits with every entry missing, and what the rated entries add to them.
   __device__ __forceinline__ Quad<T>* resting() const { return state_ + job_.hidden_quads; }
   __device__ __forceinline__ Quad<T>* logits() const { return state_ + 2 * job_.hidden_quads; }
 
-  RowShared<T>& shared_;
+  RowShared<T, kLaneUnits>& shared_;
   const RowJob<T>& job_;
   const Chain<T>& args_;
   const int64_t row_;
@@ -211,14 +247,32 @@ class RowChain {
   Quad<T>* const state_;
 };
 
-template <class T, bool packed>
-__global__ void __launch_bounds__(kMostThreads, sizeof(T) == 4 ? 2 : 1) row_chain(RowJob<T> job) {
+template <class T, int kLaneUnits>
+__global__ void __launch_bounds__(sizeof(T) == 4 ? kMostThreads : kThreads,
+                                  kLaneUnits * sizeof(T) <= 16 ? X_ROW : 1)
+    row_chain(RowJob<T> job) {
   if (job.index.use_tiles && *job.index.use_tiles) return;
   const int64_t rows = job.args.v0.rows;
   for (int64_t task = blockIdx.x; task < job.passes * rows; task += gridDim.x) {
-    const RowChain<T, packed> chain(job, task < rows ? task : task - rows);
+    const RowChain<T, kLaneUnits> chain(job, task < rows ? task : task - rows);
     if (job.passes == 1 || chain.is_heavy() == (task < rows)) chain.run();
   }
+}
+
+template <class T, int kLaneUnits>
+void launch_rows(const Device& device, const Chain<T>& args, const RatedIndex& index,
+                 const T* weight_sums) {
+  // While there is room, each row gets a large block. Beyond that, small ones pack better.
+  const int64_t rows = args.v0.rows, multiprocessors = device.multiprocessors;
+  const int threads = sizeof(T) == 4 && rows <= X_BIG * multiprocessors ? kMostThreads : kThreads;
+  const int passes = rows <= multiprocessors ? 1 : 2;
+  const int hidden_quads = int(ceil_div(args.hidden, 4));
+  const bool sliced = args.hidden > kWarp * kLaneUnits;
+  const int64_t blocks = least(passes * rows, sliced ? 4 * multiprocessors : kMostBlocks);
+  const auto state = device.scratch<Quad<T>>(sliced ? blocks * kStateVectors * hidden_quads : 0);
+  launch<RowShared<T, kLaneUnits>>(
+      device, {blocks, threads}, row_chain<T, kLaneUnits>,
+      RowJob<T>{args, index, weight_sums, state.get(), hidden_quads, passes});
 }
 
 }  // namespace
@@ -231,18 +285,10 @@ void run_row_chain(const Device& device, const Chain<T>& args, const RatedIndex&
   if (args.masked && (args.missing_as != 0 || !args.v0.offsets)) {
     weight_sums = column_sums(device, row_major(args.model.W, args.visible, args.hidden));
   }
-  // While there is room, each row gets a large block. Beyond that, small ones pack better.
-  const int64_t resident = 2 * device.multiprocessors;
-  const int threads = args.v0.rows <= 2 * resident ? kMostThreads : kThreads;
-  const int passes = args.v0.rows <= resident ? 1 : 2;
-  const int hidden_quads = int(ceil_div(args.hidden, 4));
-  const bool packed = args.hidden % 4 == 0 && is_aligned(args.model.W) && is_aligned(args.model.U);
-  const bool large = hidden_quads > kSharedHiddenQuads<T>;
-  const int64_t blocks = least(passes * args.v0.rows, large ? 2 * resident : kMostBlocks);
-  const auto state = device.scratch<Quad<T>>(large ? blocks * kStateVectors * hidden_quads : 0);
-  launch<RowShared<T>>(
-      device, {blocks, threads}, packed ? row_chain<T, true> : row_chain<T, false>,
-      RowJob<T>{args, index, weight_sums.get(), state.get(), hidden_quads, passes});
+  const auto launch_with = args.hidden <= 4 * kWarp   ? launch_rows<T, 4>
+                           : args.hidden <= 8 * kWarp ? launch_rows<T, 8>
+                                                      : launch_rows<T, kMostLaneUnits<T>>;
+  launch_with(device, args, index, weight_sums.get());
 }
 
 template void run_row_chain(const Device&, const Chain<float>&, const RatedIndex&);

@@ -14,10 +14,13 @@ struct StoredMatrix {
   Matrix<void> layout;
   Storage storage;
 
-  static StoredMatrix of(const void* data, Storage storage, const Pairs<T>& pairs,
-                         int64_t row_stride, int64_t column_stride = 1) {
-    return {{const_cast<void*>(data), pairs.rows, pairs.centers, row_stride, column_stride},
-            storage};
+  static StoredMatrix of(const RbfForward<T>& args) {
+    return {row_major(args.out, args.pairs.rows, args.pairs.centers), args.storage};
+  }
+  static StoredMatrix of(const RbfBackward<T>& args) {
+    return {{const_cast<void*>(args.grad_out), args.pairs.rows, args.pairs.centers, args.row_stride,
+             args.column_stride},
+            args.storage};
   }
   static StoredMatrix of(const Matrix<T>& matrix) {
     return {retyped<void>(matrix), Storage::native};
@@ -30,9 +33,11 @@ struct StoredMatrix {
     return {is_native() ? cut(retyped<T>(layout)) : cut(retyped<uint16_t>(layout)), storage};
   }
 
-  __device__ __forceinline__ Square<T> load_square(int64_t top, int64_t left) const {
-    if (is_native()) return retyped<T>(layout).load_square(top, left);
-    const Square<uint16_t> bits = retyped<uint16_t>(layout).load_square(top, left);
+  // read(matrix) gives a square of the elements as they are stored.
+  template <class Read>
+  __device__ __forceinline__ Square<T> load(const Read& read) const {
+    if (is_native()) return read(retyped<T>(layout));
+    const Square<uint16_t> bits = read(retyped<uint16_t>(layout));
     Square<T> square;
     SHALLOW_SQUARE(i, j) {
       square[i][j] = storage == Storage::float16
@@ -42,16 +47,27 @@ struct StoredMatrix {
     return square;
   }
 
-  __device__ __forceinline__ void store_square(int64_t top, int64_t left,
-                                               const Square<T>& square) const {
-    if (is_native()) return retyped<T>(layout).store_square(top, left, square);
+  // write(matrix, square) gets the square as it is to be stored.
+  template <class Writer>
+  __device__ __forceinline__ void store(const Square<T>& square, const Writer& write) const {
+    if (is_native()) return write(retyped<T>(layout), square);
     Square<uint16_t> bits;
     SHALLOW_SQUARE(i, j) {
       const float value = float(square[i][j]);
       bits[i][j] = storage == Storage::float16 ? __half_as_ushort(__float2half_rn(value))
                                                : __bfloat16_as_ushort(__float2bfloat16_rn(value));
     }
-    retyped<uint16_t>(layout).store_square(top, left, bits);
+    write(retyped<uint16_t>(layout), bits);
+  }
+
+  __device__ __forceinline__ Square<T> load_square(int64_t top, int64_t left) const {
+    return load([&](const auto& matrix) { return matrix.load_square(top, left); });
+  }
+
+  __device__ __forceinline__ void store_square(int64_t top, int64_t left,
+                                               const Square<T>& square) const {
+    store(square,
+          [&](const auto& matrix, const auto& stored) { matrix.store_square(top, left, stored); });
   }
 
  private:

@@ -1,10 +1,9 @@
 // One block's tile of left × rightᵀ, left in shared memory for the caller to finish.
-//
-// float32 runs on tensor cores where there are any: each number is split into two TF32 halves, and
-// three of the four partial products are kept, which is as accurate as float32 itself.
+// float32 runs on tensor cores where there are any.
 #pragma once
 
 #include "cuda/matrix.cuh"
+#include "cuda/split.cuh"
 #include "cuda/warp.cuh"
 
 namespace shallow_ext::cuda {
@@ -86,18 +85,11 @@ class WarpProduct {
  private:
   static constexpr int kDown = kTileRows<T> / 64;
 
-  struct Halves {
-    uint32_t high[4], low[4];
-
-    static __device__ __forceinline__ Halves of(const Quad<float> quad) {
-      Halves halves;
-      SHALLOW_FOUR(k) {
-        halves.high[k] = (__float_as_uint(quad[k]) + 0x1000u) & 0xFFFFE000u;
-        halves.low[k] = __float_as_uint(quad[k] - __uint_as_float(halves.high[k]));
-      }
-      return halves;
-    }
-  };
+  static __device__ __forceinline__ Split<4> split(const Quad<float> quad) {
+    Split<4> parts;
+    SHALLOW_FOUR(k) parts.set_tf32(k, quad[k]);
+    return parts;
+  }
 
   static __device__ __forceinline__ int top() { return warp_index() / 2 * 16 * kDown; }
   static __device__ __forceinline__ int left() { return warp_index() % 2 * 32; }
@@ -126,11 +118,11 @@ class WarpProduct {
 
   __device__ __forceinline__ void add_on_tensor_cores(const ProductShared<float>& shared) {
     const int g = lane_index() / 4, t = lane_index() % 4;
-    Halves a[2 * kDown];
+    Split<4> a[2 * kDown];
 #pragma unroll
-    for (int i = 0; i < 2 * kDown; ++i) a[i] = Halves::of(shared.left[top() + 8 * i + g][t]);
+    for (int i = 0; i < 2 * kDown; ++i) a[i] = split(shared.left[top() + 8 * i + g][t]);
     SHALLOW_FOUR(n) {
-      const Halves b = Halves::of(shared.right[left() + 8 * n + g][t]);
+      const Split<4> b = split(shared.right[left() + 8 * n + g][t]);
 #pragma unroll
       for (int m = 0; m < kDown; ++m) {
         // Tensor cores round toward zero. That bias must not build up, so they sum one stage only.

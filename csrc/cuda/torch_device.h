@@ -10,8 +10,8 @@ namespace shallow_ext::cuda {
 
 class TorchDevice final : public Device {
  public:
-  TorchDevice(const Placement& placement, void* stream, int64_t multiprocessors)
-      : Device(stream, multiprocessors), placement_(placement) {}
+  TorchDevice(const Placement& placement, void* stream, Capabilities capabilities)
+      : Device(stream, capabilities), placement_(placement) {}
 
   SortedKeys sort(int64_t count, const std::function<void(int32_t*)>& write) const override {
     using torch::stable::detail::from, torch::stable::detail::to;

@@ -1,7 +1,7 @@
 // Work within a warp. All 32 lanes must call these together.
 #pragma once
 
-#include "cuda/launch.cuh"
+#include "cuda/quad.cuh"
 
 namespace shallow_ext::cuda {
 
@@ -28,6 +28,23 @@ __device__ __forceinline__ T lane_least(T value) {
     value = fmin(value, __shfl_xor_sync(kAllLanes, value, reach));
   }
   return value;
+}
+
+template <int width, class T>
+__device__ __forceinline__ T lane_most(T value) {
+  return -lane_least<width>(-value);
+}
+
+// Four lanes, `reach` apart, add up their quads, and the n-th of them gets element n. That takes
+// three shuffles, where four sums would take eight.
+template <int reach, class T>
+__device__ __forceinline__ T spread_sum(const Quad<T>& quad) {
+  const auto trade = [](T first, T second, int distance) {
+    const bool upper = lane_index() & distance;
+    return (upper ? second : first) + __shfl_xor_sync(kAllLanes, upper ? first : second, distance);
+  };
+  const T even = trade(quad[0], quad[2], 2 * reach);
+  return trade(even, trade(quad[1], quad[3], 2 * reach), reach);
 }
 
 // The index of the lowest set bit.

@@ -1,7 +1,10 @@
 // The RBF operators for many features. What passes from one product to the next goes through slabs
 // of a fixed size, so memory does not grow with rows × centres.
+#include <optional>
+
 #include "cuda/kernels.h"
 #include "cuda/multiply.cuh"
+#include "cuda/narrow.cuh"
 #include "cuda/tile_product.cuh"
 #include "cuda/wide.cuh"
 
@@ -51,55 +54,88 @@ Matrix<T> corner(const ScratchMatrix<T>& scratch, Span rows, Span centers) {
   return scratch.matrix.rows_in({0, rows.count}).columns_in({0, centers.count});
 }
 
-// Adds one slab's share of the gradients in x, the centres and the widths.
+// The pairs of one slab. Few features come here only with many outputs, and keep their own kernels.
 template <class T>
-void add_gradients(const Device& device, const Pairs<T>& pairs, const CentredPairs<T>& centred,
-                   Span rows, Span centers, StoredMatrix<T> incoming, Matrix<T> pulls,
-                   Matrix<T> values, const PairGradients<T>& grads) {
-  const Slab<T> slab = centred.slab(rows, centers);
-  const Write per_row = add_if(centers.begin > 0), per_center = add_if(rows.begin > 0);
-  slab.differentiate(device, incoming, pulls, values,
-                     row_major(grads.sigmas, 1, pairs.centers).columns_in(centers), per_center);
-  slab.x.sum_pulls(device, pulls.readonly(), slab.positions, slab.pull_scale,
-                   row_major(grads.x, pairs.rows, pairs.features).rows_in(rows), per_row);
-  slab.positions.sum_pulls(
-      device, pulls.readonly().transposed(), slab.x, slab.pull_scale,
-      row_major(grads.positions, pairs.centers, pairs.features).rows_in(centers), per_center);
-}
+class SlabPairs {
+ public:
+  SlabPairs(const Device& device, const Pairs<T>& pairs) : device_(device), pairs_(pairs) {
+    if (pairs.features > kNarrow) centred_.emplace(device, pairs);
+  }
+
+  void evaluate(Span rows, Span centers, StoredMatrix<T> values) const {
+    if (centred_) return centred_->slab(rows, centers).evaluate(device_, values);
+    narrow_values(device_, part(rows, centers), values);
+  }
+
+  // Adds the slab's share of the gradients, and fills in `values` unless that is absent. `pulls` is
+  // scratch, and may be the same matrix as `incoming`.
+  void add_gradients(Span rows, Span centers, StoredMatrix<T> incoming, Matrix<T> pulls,
+                     Matrix<T> values, const PairGradients<T>& grads) const {
+    const Write per_row = add_if(centers.begin > 0), per_center = add_if(rows.begin > 0);
+    const auto x = row_major(grads.x, pairs_.rows, pairs_.features).rows_in(rows);
+    const auto positions =
+        row_major(grads.positions, pairs_.centers, pairs_.features).rows_in(centers);
+    const auto sigmas = row_major(grads.sigmas, 1, pairs_.centers).columns_in(centers);
+    if (!centred_) {
+      if (values.data) evaluate(rows, centers, StoredMatrix<T>::of(values));
+      return narrow_gradients(device_, part(rows, centers), incoming,
+                              {x.data, positions.data, sigmas.data}, per_row, per_center);
+    }
+    const Slab<T> slab = centred_->slab(rows, centers);
+    slab.differentiate(device_, incoming, pulls, values, sigmas, per_center);
+    slab.x.sum_pulls(device_, pulls.readonly(), slab.positions, slab.pull_scale, x, per_row);
+    slab.positions.sum_pulls(device_, pulls.readonly().transposed(), slab.x, slab.pull_scale,
+                             positions, per_center);
+  }
+
+ private:
+  Pairs<T> part(Span rows, Span centers) const {
+    return {rows.count,
+            centers.count,
+            pairs_.features,
+            x_of(pairs_).at(rows.begin, 0),
+            positions_of(pairs_).at(centers.begin, 0),
+            pairs_.sigmas + centers.begin,
+            nullptr,
+            pairs_.radial};
+  }
+
+  const Device& device_;
+  const Pairs<T>& pairs_;
+  std::optional<CentredPairs<T>> centred_;
+};
 
 }  // namespace
 
 template <class T>
 void run_wide(const Device& device, const RbfForward<T>& args) {
   const Pairs<T>& pairs = args.pairs;
-  const CentredPairs<T> centred(device, pairs, Pass::forward);
-  centred.slab({0, pairs.rows}, {0, pairs.centers})
-      .evaluate(device, StoredMatrix<T>::of(args.out, args.storage, pairs, pairs.centers));
+  const SlabPairs<T> slab(device, pairs);
+  slab.evaluate({0, pairs.rows}, {0, pairs.centers}, StoredMatrix<T>::of(args));
 }
 
 template <class T>
 void run_wide(const Device& device, const RbfBackward<T>& args) {
   const Pairs<T>& pairs = args.pairs;
-  const CentredPairs<T> centred(device, pairs, Pass::backward);
+  const SlabPairs<T> slab(device, pairs);
   const Slabs<T> slabs(device, pairs);
   const ScratchMatrix<T> pulls = slabs.scratch(args.grads.x || args.grads.positions);
-  const auto grad_out =
-      StoredMatrix<T>::of(args.grad_out, args.storage, pairs, args.row_stride, args.column_stride);
+  const auto grad_out = StoredMatrix<T>::of(args);
   slabs.for_each([&](Span rows, Span centers) {
-    add_gradients(device, pairs, centred, rows, centers, grad_out.block(rows, centers),
-                  corner(pulls, rows, centers), {}, args.grads);
+    slab.add_gradients(rows, centers, grad_out.block(rows, centers), corner(pulls, rows, centers),
+                       {}, args.grads);
   });
 }
 
 template <class T>
 void run_wide(const Device& device, const RbfLinearForward<T>& args) {
   const Pairs<T>& pairs = args.pairs;
-  const CentredPairs<T> centred(device, pairs, Pass::forward);
+  const SlabPairs<T> slab(device, pairs);
   const Slabs<T> slabs(device, pairs);
   const ScratchMatrix<T> scratch = slabs.scratch(true);
   slabs.for_each([&](Span rows, Span centers) {
     const Matrix<T> values = corner(scratch, rows, centers);
-    centred.slab(rows, centers).evaluate(device, StoredMatrix<T>::of(values));
+    slab.evaluate(rows, centers, StoredMatrix<T>::of(values));
     multiply(device, values.readonly(),
              row_major(args.weight, args.outputs, pairs.centers).columns_in(centers),
              row_major(args.out, pairs.rows, args.outputs).rows_in(rows), add_if(centers.begin > 0),
@@ -110,7 +146,7 @@ void run_wide(const Device& device, const RbfLinearForward<T>& args) {
 template <class T>
 void run_wide(const Device& device, const RbfLinearBackward<T>& args) {
   const Pairs<T>& pairs = args.pairs;
-  const CentredPairs<T> centred(device, pairs, Pass::backward);
+  const SlabPairs<T> slab(device, pairs);
   const Slabs<T> slabs(device, pairs);
   const ScratchMatrix<T> pull_scratch = slabs.scratch(true);
   const ScratchMatrix<T> value_scratch = slabs.scratch(args.grad_weight);
@@ -122,8 +158,7 @@ void run_wide(const Device& device, const RbfLinearBackward<T>& args) {
     const Matrix<T> pulls = corner(pull_scratch, rows, centers);
     const Matrix<T> values = corner(value_scratch, rows, centers);
     multiply(device, grad_out, by_center(args.weight), pulls, Write::replace);
-    add_gradients(device, pairs, centred, rows, centers, StoredMatrix<T>::of(pulls), pulls, values,
-                  args.grads);
+    slab.add_gradients(rows, centers, StoredMatrix<T>::of(pulls), pulls, values, args.grads);
     if (!args.grad_weight) return;
     multiply(device, values.readonly().transposed(), grad_out.transposed(),
              by_center(args.grad_weight), add_if(rows.begin > 0));

@@ -37,20 +37,18 @@ struct Slab {
                      Matrix<T> values, Matrix<T> grad_sigmas, Write write) const;
 };
 
-enum class Pass { forward, backward };
-
-// Centred copies of x and of the centres, their norms, and for the backward pass the pull scale.
+// Centred copies of x and of the centres, their norms, and the pull scale.
 template <class T>
 class CentredPairs {
  public:
-  CentredPairs(const Device& device, const Pairs<T>& pairs, Pass pass);
+  CentredPairs(const Device& device, const Pairs<T>& pairs);
 
   Slab<T> slab(Span rows, Span centers) const;
 
  private:
   Pairs<T> pairs_;
-  ScratchMatrix<T> centred_;  // x, then the centres
-  Scratch<T> norms_, pull_scale_;
+  ScratchMatrix<T> centred_;  // x, the centres, and then the origin
+  Scratch<T> norms_;          // and then the pull scale
 };
 
 // A stored pull has its last bit set if its pair is close. Zero is never marked, and stays zero.

@@ -1,48 +1,23 @@
 // Moves x and the centres to a common origin, which keeps their norms small beside their distances.
-#include "common/radial.h"
-#include "cuda/block_sum.cuh"
+#include "cuda/origin.cuh"
 #include "cuda/wide.cuh"
 
 namespace shallow_ext::cuda {
 namespace {
-
-constexpr int kSampledCenters = 64;
-
-// The mean of a sample of the centres. One that is not finite must not spoil the others.
-template <class T>
-__global__ void __launch_bounds__(kThreads) find_origin(Matrix<const T> positions, T* origin) {
-  const int64_t feature = int64_t(blockIdx.x) * kWarp + lane_index();
-  const int count = int(least(positions.rows, kSampledCenters));
-  const int64_t spacing = positions.rows / count;
-  double sum = 0;
-  for (int i = warp_index(); i < count && feature < positions.columns; i += kWarps) {
-    const T value = *positions.at(i * spacing, feature);
-    if (fabs(value) <= kLargest<T>) sum += value;
-  }
-  sum = sum_over_warps(sum);
-  if (warp_index() == 0 && feature < positions.columns) origin[feature] = T(sum / count);
-}
 
 template <class T>
 struct WarpLeasts {
   T of[kWarps];
 };
 
+// A thread for each feature, and a last block for the pull scale.
 template <class T>
-__global__ void __launch_bounds__(kThreads)
-    find_pull_scale(Radial radial, const T* sigmas, int64_t centers, T* scale) {
-  auto& shared = block_shared<WarpLeasts<T>>();
-  T narrowest = kLargest<T>;
-#pragma unroll 8
-  for (int64_t center = threadIdx.x; center < centers; center += kThreads) {
-    narrowest = fmin(narrowest, fabs(sigmas[center]));
+__global__ void __launch_bounds__(kThreads) find_origin(Pairs<T> pairs, T* origin, T* pull_scale) {
+  if (blockIdx.x + 1 == gridDim.x) {
+    return find_pull_scale(sigmas_of(pairs), block_shared<WarpLeasts<T>>().of, pull_scale);
   }
-  narrowest = lane_least(narrowest);
-  if (lane_index() == 0) shared.of[warp_index()] = narrowest;
-  __syncthreads();
-  if (threadIdx.x > 0) return;
-  for (const T other : shared.of) narrowest = fmin(narrowest, other);
-  *scale = pull_scale(radial, narrowest);
+  const int64_t feature = int64_t(blockIdx.x) * kThreads + threadIdx.x;
+  if (feature < pairs.features) origin[feature] = origin_at(positions_of(pairs), feature);
 }
 
 // A warp for each point.
@@ -62,19 +37,16 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 template <class T>
-CentredPairs<T>::CentredPairs(const Device& device, const Pairs<T>& pairs, Pass pass)
+CentredPairs<T>::CentredPairs(const Device& device, const Pairs<T>& pairs)
     : pairs_(pairs),
-      centred_(device, pairs.rows + pairs.centers, pairs.features),
-      norms_(device.scratch<T>(pairs.rows + pairs.centers)),
-      pull_scale_(device.scratch<T>(pass == Pass::backward)) {
-  const Scratch<T> origin = device.scratch<T>(pairs.features);
-  launch<WarpSums>(device, {ceil_div(pairs.features, kWarp)}, find_origin<T>, positions_of(pairs),
-                   origin.get());
-  launch(device, {ceil_div(centred_.matrix.rows, kWarps)}, centre_points<T>, pairs, origin.get(),
-         centred_.matrix, norms_.get());
-  if (!pull_scale_) return;
-  launch<WarpLeasts<T>>(device, {1}, find_pull_scale<T>, pairs.radial, pairs.sigmas,
-                        uses_width(pairs.radial) ? pairs.centers : 0, pull_scale_.get());
+      centred_(device, pairs.rows + pairs.centers + 1, pairs.features),
+      norms_(device.scratch<T>(pairs.rows + pairs.centers + 1)) {
+  const int64_t points = pairs.rows + pairs.centers;
+  T* const origin = centred_.matrix.at(points, 0);
+  launch<WarpLeasts<T>>(device, {ceil_div(pairs.features, kThreads) + 1}, find_origin<T>, pairs,
+                        origin, norms_.get() + points);
+  launch(device, {ceil_div(points, kWarps)}, centre_points<T>, pairs, origin,
+         centred_.matrix.rows_in({0, points}), norms_.get());
 }
 
 template <class T>
@@ -89,7 +61,7 @@ Slab<T> CentredPairs<T>::slab(Span rows, Span centers) const {
       points(positions_of(pairs_), centers, pairs_.rows),
       {pairs_.radial, pairs_.sigmas ? pairs_.sigmas + centers.begin : nullptr, centers.count},
       row_major(pairs_.distances, pairs_.rows, pairs_.centers).rows_in(rows).columns_in(centers),
-      pull_scale_.get()};
+      norms_.get() + pairs_.rows + pairs_.centers};
 }
 
 template class CentredPairs<float>;

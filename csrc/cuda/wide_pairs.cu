@@ -132,7 +132,7 @@ void Slab<T>::differentiate(const Device& device, StoredMatrix<T> incoming, Matr
   const PartialSums<T> sums(device, grad_sigmas, tiling.down.value(), write);
   launch<ProductShared<T>>(device, {tiling.blocks()}, wide_backward<T>, *this, tiling, incoming,
                            pulls, values, sums.sink());
-  sums.finish();
+  finish<T>(device, {&sums});
 }
 
 template struct Slab<float>;

@@ -104,7 +104,7 @@ void Points<T>::sum_pulls(const Device& device, Matrix<const T> pulls, const Poi
   const PartialSums<T> sums(device, grad, tiling.parts, write);
   launch<PullShared<T>>(device, {tiling.blocks()}, wide_pulls<T>,
                         PullJob<T>{pulls, *this, others, pull_scale, tiling, sums.sink()});
-  sums.finish();
+  finish<T>(device, {&sums});
 }
 
 template struct Points<float>;

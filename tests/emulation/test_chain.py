@@ -34,7 +34,9 @@ def test_rows_beyond_shared_memory_among_light_ones(gpu, layout):
 
 
 @pytest.mark.parametrize(
-    ("hidden", "dtype"), [(1027, torch.float32), (2051, torch.float64)], ids=str
+    ("hidden", "dtype"),
+    [(300, torch.float32), (1027, torch.float32), (2051, torch.float64)],
+    ids=str,
 )
 def test_hidden_layers_beyond_shared_memory(gpu, hidden, dtype):
     gpu.settings.multiprocessors = 1

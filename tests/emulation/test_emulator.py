@@ -52,7 +52,7 @@ def mutant(compiled, tmp_path):
 
 def test_a_removed_barrier(mutant):
     with (
-        mutant("thread", "narrow_forward.cu", "__syncthreads();", "") as gpu,
+        mutant("thread", "narrow_forward.cu", "await_copies();", "ptx::wait_for_copies();") as gpu,
         pytest.raises(KernelFault, match="data race"),
     ):
         calls.rbf(gpu, *points(70, 9, 3))

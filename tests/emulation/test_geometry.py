@@ -24,7 +24,7 @@ def train_rbf_linear(gpu, shape, outputs):
     return launches + gpu.launches, max(scratch, gpu.scratch_bytes)
 
 
-@pytest.mark.parametrize("features", [3, 64])
+@pytest.mark.parametrize("features", [3, 200])
 @pytest.mark.parametrize(("rows", "centers"), [(4096, 512), (4, 50_000), (50_000, 4)])
 def test_every_shape_fills_the_chip(h100, rows, centers, features):
     launches, _ = train_rbf_linear(h100, (rows, centers, features), 1)
@@ -39,6 +39,6 @@ def test_a_million_rows_against_ten_thousand_centres_take_little_scratch(h100):
 
 
 def test_wide_scratch_does_not_grow_with_rows_times_centres(h100):
-    rows, centers, features = 50_000, 10_000, 40
+    rows, centers, features = 50_000, 10_000, 140
     _, scratch = train_rbf_linear(h100, (rows, centers, features), 3)
     assert scratch < 2 * 4 * (rows + centers) * features + MULTIPROCESSORS * (640 << 10)

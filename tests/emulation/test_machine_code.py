@@ -9,20 +9,34 @@ import pytest
 from emulation import build
 
 LOAD, STORE, SHARED, TENSOR_CORES = "LDG.E.128", "STG.E.128", "LDS.128", "HMMA.1688.F32.TF32"
-NARROW, PRODUCT = {LOAD, STORE, SHARED}, {LOAD, STORE, SHARED, TENSOR_CORES}
+PRODUCT = {LOAD, STORE, SHARED, TENSOR_CORES}
+COPY, FRAGMENTS = "LDGSTS.E", {"LDGSTS.E.BYPASS.128", "LDSM.16.M88.4", "HMMA.16816.F32"}
 HOT_KERNELS = {
-    "narrow_forward": NARROW,
-    "narrow_backward": NARROW,
-    "narrow_linear": NARROW,
+    "narrow_forward": {COPY, SHARED, STORE},
+    "narrow_backward": {COPY, SHARED},
+    "narrow_linear": {COPY, SHARED},
+    "medium_forward": {*FRAGMENTS, STORE},
+    "medium_linear": {*FRAGMENTS, TENSOR_CORES},
+    "medium_backward": FRAGMENTS,
     "wide_forward": PRODUCT,
     "wide_backward": PRODUCT,
     "wide_pulls": PRODUCT,
     "multiply_tiles": PRODUCT,
     "hidden_layer": PRODUCT,
     "visible_layer": PRODUCT,
-    "row_chain": NARROW,
+    "row_chain": {SHARED},
     "update": {LOAD, STORE},
     "catch_up": {LOAD, STORE},
+}
+
+
+# These keep as many sums as there are registers, so their largest forms spill a few (in bytes).
+STACK_FRAMES = {
+    "narrow_linear": 16,
+    "narrow_backward": 96,
+    "medium_linear": 24,
+    "medium_backward": 128,
+    "row_chain": 24,
 }
 
 
@@ -59,16 +73,18 @@ def listings(cubins):
 
 
 def float_variants(kernel, by_name):
-    found = [value for name, value in by_name.items() if f"{len(kernel)}{kernel}If" in name]
+    found = [
+        value for name, value in by_name.items() if re.search(f"{len(kernel)}{kernel}I[fL]", name)
+    ]
     assert found
     return found
 
 
 @pytest.mark.parametrize("kernel", HOT_KERNELS)
-def test_no_spills(cubins, kernel):
+def test_spills(cubins, kernel):
     frames = dict(re.findall(r"Function properties for (\w+)\s+(.+)", "".join(cubins.values())))
     for frame in float_variants(kernel, frames):
-        assert frame == "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
+        assert int(frame.split()[0]) <= STACK_FRAMES.get(kernel, 0), frame
 
 
 @pytest.mark.parametrize("kernel", HOT_KERNELS)

@@ -9,13 +9,23 @@ from support import oracle
 from shallow_ext import reference
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["float", "double"])
-FORMS = pytest.mark.parametrize("features", [3, 37], ids=["narrow", "wide"])
+FORMS = pytest.mark.parametrize("features", [3, 19, 129], ids=["narrow", "medium", "wide"])
 
 
 @DTYPES
 @pytest.mark.parametrize(
     "shape",
-    [(1, 1, 1), (151, 129, 2), (64, 64, 8), (5, 200, 9), (200, 3, 21), (65, 68, 32), (129, 67, 33)],
+    [
+        (1, 1, 1),
+        (151, 129, 2),
+        (64, 64, 8),
+        (5, 200, 9),
+        (200, 3, 21),
+        (65, 68, 32),
+        (129, 67, 33),
+        (18, 100, 128),
+        (131, 66, 130),
+    ],
     ids=str,
 )
 def test_rbf(gpu, shape, dtype):
@@ -34,6 +44,9 @@ def test_rbf(gpu, shape, dtype):
         ((65, 64, 32), 32),
         ((3, 131, 35), 5),
         ((130, 9, 36), 67),
+        ((70, 9, 4), 19),
+        ((9, 70, 12), 41),
+        ((17, 40, 101), 9),
     ],
     ids=str,
 )
@@ -61,12 +74,26 @@ def test_blocks_that_take_many_tiles(gpu, shape):
     check_rbf(gpu, points(*shape))
 
 
-def test_rbf_linear_sums_its_centres_in_runs(gpu):
+@pytest.mark.parametrize("shape", [(190, 1100, 1), (130, 2100, 9)], ids=["narrow", "medium"])
+def test_rbf_linear_sums_its_centres_in_runs(gpu, shape):
     gpu.settings.multiprocessors = 1
-    inputs = points(385, 530, 1, torch.float32)
-    weight, bias = output_layer(inputs, 29)
+    inputs = points(*shape)
+    weight, bias = output_layer(inputs, 6)
     want = reference.rbf_linear(*(tensor.double() for tensor in (*inputs, weight, bias)))
     oracle.assert_values(calls.rbf_linear(gpu, *inputs, weight, bias), want)
+
+
+@pytest.mark.parametrize("shape", [(2100, 3, 65), (3, 2100, 65)], ids=["rows", "centres"])
+def test_medium_gradients_in_runs(quick_gpu, shape):
+    quick_gpu.settings.multiprocessors = 1
+    inputs = points(*shape)
+    check_rbf_linear(quick_gpu, inputs, *output_layer(inputs, 2))
+
+
+def test_few_features_with_many_outputs_in_several_slabs(quick_gpu):
+    quick_gpu.settings.multiprocessors = 1
+    inputs = points(260, 200, 2, torch.float64)
+    check_rbf_linear(quick_gpu, inputs, *output_layer(inputs, 33))
 
 
 def test_wide_inputs_in_several_slabs(gpu):
@@ -80,10 +107,14 @@ def test_features_beyond_one_run(gpu):
     check_rbf(gpu, points(3, 5, 530))
 
 
-@DTYPES
-def test_close_pairs(gpu, dtype):
+@pytest.mark.parametrize(
+    ("features", "dtype"),
+    [(13, torch.float32), (70, torch.float32), (131, torch.float32), (70, torch.float64)],
+    ids=str,
+)
+def test_close_pairs(gpu, features, dtype):
     """Two tight clusters far apart: half the pairs are close, and the product form is useless."""
-    x, centers, sigmas = points(45, 38, 70, dtype)
+    x, centers, sigmas = points(45, 38, features, dtype)
     x[::2] += 1e4
     centers[::2] += 1e4
     check_rbf(gpu, (x, centers, sigmas))
@@ -97,7 +128,7 @@ def test_without_tensor_cores(gpu):
 
 @DTYPES
 def test_known_distances(gpu, dtype):
-    x, centers, sigmas = points(21, 18, 40, dtype)
+    x, centers, sigmas = points(21, 18, 140, dtype)
     x[:9] = centers[:9] + 1e-3 * x[:9]
     distances = calls.rbf(gpu, x, centers, None, "squared_distance")
     check_rbf(gpu, (x, centers, sigmas), "exponential", distances=distances)
@@ -134,7 +165,7 @@ def test_strided_gradients(quick_gpu, features):
 
 
 @DTYPES
-@pytest.mark.parametrize("features", [4, 36])
+@pytest.mark.parametrize("features", [4, 36, 132])
 def test_odd_storage_offsets(quick_gpu, features, dtype):
     quick_gpu.settings.misaligned = True
     inputs = points(20, 16, features, dtype)

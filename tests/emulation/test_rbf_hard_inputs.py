@@ -1,4 +1,4 @@
-"""Inputs on which RBF layers are known to go wrong, for the narrow and the wide kernels."""
+"""Inputs on which RBF layers are known to go wrong, for each form of the kernels."""
 
 import math
 
@@ -15,7 +15,7 @@ GROWING = ("linear", "multiquadric", "thin_plate", "cubic")
 DECAYING = [kernel for kernel in reference.KERNELS if kernel not in GROWING]
 
 
-@pytest.fixture(params=[2, 40], ids=["narrow", "wide"])
+@pytest.fixture(params=[2, 20, 130], ids=["narrow", "medium", "wide"])
 def features(request):
     return request.param
 
@@ -39,7 +39,7 @@ def test_far_from_the_origin(quick_gpu, features):
     oracle.assert_values(values, torch.full((32, 1), 0.135335))
 
 
-@pytest.mark.parametrize("features", [2, 256])
+@pytest.mark.parametrize("features", [2, 16, 256])
 def test_map_coordinates(quick_gpu, features):
     x, centers = (torch.tensor([48.8, 2.3]) + 0.1 * torch.rand(count, 2) for count in (70, 40))
     inputs = padded(x, features), padded(centers, features), torch.full((40,), 0.01)
@@ -47,7 +47,7 @@ def test_map_coordinates(quick_gpu, features):
     check_rbf_linear(quick_gpu, inputs, *output_layer(inputs, 2))
 
 
-@pytest.mark.parametrize("features", [1, 32, 33, 784])
+@pytest.mark.parametrize("features", [1, 8, 9, 128, 784])
 def test_rows_as_their_own_centres(quick_gpu, features):
     x = 10 * torch.randn(32, features)
     assert (calls.rbf(quick_gpu, x, x, torch.ones(32)).diagonal() == 1).all()
@@ -85,6 +85,14 @@ def test_extreme_widths_side_by_side(quick_gpu, kernel, features):
     scales = torch.tensor([1e-15, 1e14])
     inputs = x, centers * scales[:, None], sigmas * scales
     check_rbf(quick_gpu, inputs, kernel)
+
+
+def test_outputs_and_weights_of_every_scale(quick_gpu, features):
+    """Huge values meet tiny weights, and one output dwarfs the other."""
+    x, centers, sigmas = points(9, 7, features)
+    scales = torch.logspace(-4, 4, 7)
+    weight = torch.rand(2, 7) * scales**3 * torch.tensor([[1], [1e12]])
+    check_rbf_linear(quick_gpu, (x, centers, sigmas * scales), weight, kernel="cubic")
 
 
 def test_unused_centres_get_exact_zeros(quick_gpu, features):
@@ -150,13 +158,14 @@ def test_fifty_thousand_equal_features(quick_gpu):
 
 def test_outputs_beyond_two_to_the_31(quick_gpu, features):
     """Only the last blocks run, on an output whose earlier pages are never touched."""
+    quick_gpu.settings.multiprocessors = 20_000  # so that no block has much to do
     quick_gpu.settings.most_blocks = 20_000
     quick_gpu.settings.last_blocks = 1
     x, centers, sigmas = points(46_400, 46_400, features)
-    corner = calls.poisoned((64,), torch.float32)
+    corner = calls.poisoned((32,), torch.float32)
     out = Huge(len(x) * len(centers), corner)
     quick_gpu.call("RbfForward", x.dtype, *calls.pairs(x, centers, sigmas, "gaussian"), out, 0)
-    want = reference.rbf(x[-1].double(), centers[-64:].double(), sigmas[-64:].double())
+    want = reference.rbf(x[-1].double(), centers[-32:].double(), sigmas[-32:].double())
     oracle.assert_values(corner, want)
 
 

@@ -4,7 +4,7 @@
 using namespace shallow_ext;
 
 extern "C" void sort_through_torch(int64_t count, int32_t* keys, int64_t* places) {
-  const cuda::TorchDevice device(Placement(torch::stable::empty({1})), nullptr, 1);
+  const cuda::TorchDevice device(Placement(torch::stable::empty({1})), nullptr, {1, true});
   const auto copy = device.scratch<int32_t>(count);
   std::copy_n(keys, count, copy.get());
   const cuda::SortedKeys sorted =

@@ -4,13 +4,36 @@ import pytest
 import torch
 from support import make, oracle
 
-from shallow_ext import RBM, build_info, functional
+from shallow_ext import RBM, build_info, functional, reference
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 def test_the_kernels_are_in_use():
     assert build_info()["gpus"][0]["kernels"]
+
+
+@pytest.mark.parametrize("clusters", [1, 7])
+@pytest.mark.parametrize("features", [3, 7, 13, 32, 50, 127, 200])
+def test_inputs_that_fill_the_chip(features, clusters):
+    inputs = make.rbf_inputs(20_011, 2500 + features, features, 5, device="cuda")
+    homes = 30 * torch.randn(clusters, features, device="cuda")
+    for points in inputs[:2]:
+        points += homes[torch.arange(len(points)) % clusters]
+    for name, given in [("rbf", inputs[:3]), ("rbf_linear", inputs)]:
+        function = getattr(functional, name)
+        grad = torch.randn_like(function(*given))
+        out, grads = oracle.with_gradients(function, given, grad)
+        doubles = [tensor.double() for tensor in given]
+        pieces = [
+            oracle.with_gradients(getattr(reference, name), [x, *doubles[1:]], rows)
+            for x, rows in zip(doubles[0].split(200), grad.split(200), strict=True)
+        ]
+        want = torch.cat([values for values, _ in pieces])
+        torch.testing.assert_close(out.double(), want, atol=1e-5, rtol=2e-5)
+        of_x, *others = zip(*(gradients for _, gradients in pieces), strict=True)
+        for got, expected in zip(grads, [torch.cat(of_x), *map(sum, others)], strict=True):
+            oracle.assert_gradient(got, expected)
 
 
 def both_models(inputs, v0, weights):

@@ -18,7 +18,8 @@ inline std::shared_ptr<char> allocate_aligned(int64_t bytes) {
 
 class EmulatedDevice final : public shallow_ext::cuda::Device {
  public:
-  explicit EmulatedDevice(int64_t multiprocessors) : Device(&launches, multiprocessors) {}
+  explicit EmulatedDevice(int64_t multiprocessors)
+      : Device(&launches, {multiprocessors, settings.tensor_cores}) {}
 
   int64_t peak_bytes() const { return peak_bytes_; }
 

@@ -70,9 +70,11 @@ struct Meeting {
   int site;
 };
 
+constexpr int kLaneWords = 12;
+
 struct Warp {
   Meeting meeting;
-  uint64_t values[2][kLanes][3];  // by the parity of the round
+  uint64_t values[2][kLanes][kLaneWords];  // by the parity of the round
 };
 
 struct Block {
@@ -88,6 +90,11 @@ struct Kernel {
   uint64_t start_order;
   int64_t barriers;
 } kernel;
+
+struct Pending {
+  Copy copies[64];
+  size_t count;
+} pending[kMostThreads];
 
 Fibre host;
 
@@ -136,6 +143,7 @@ void thread_main() {
     acquire(&kernel.start_order);
     acquire(&own.block_order[(own.blocks_run + 1) % 2]);  // its shared memory is reused
     kernel.body(kernel.context);
+    if (pending[threadIdx.x].count) fail("a thread ends without waiting for its copies");
     release(&own.block_order[own.blocks_run % 2]);
     ++block.finished;
     leave();
@@ -154,12 +162,13 @@ bool arrive(Meeting& meeting, unsigned count, unsigned mask, int site) {
 }
 
 // Waits for the lanes in `mask`, and returns what each of them brought.
-auto meet_warp(unsigned mask, int site, uint64_t first, uint64_t second = 0, uint64_t third = 0) {
+auto meet_warp(unsigned mask, int site, const uint64_t* words, int count) {
   const unsigned lane = threadIdx.x % kLanes, leader = threadIdx.x - lane;
   if (!(mask >> lane & 1)) fail("a lane is missing from its own mask");
   Warp& warp = block.warps[leader / kLanes];
   const auto values = warp.values[warp.meeting.round % 2];
-  values[lane][0] = first, values[lane][1] = second, values[lane][2] = third;
+  // Volatile, since the sanitizers would intercept a memcpy.
+  for (int n = 0; n < count; ++n) static_cast<volatile uint64_t&>(values[lane][n]) = words[n];
   if (arrive(warp.meeting, std::popcount(mask), mask, site)) {
     for (unsigned other = 0; other < kLanes; ++other) {
       if (mask >> other & 1) block.ready[block.ready_count++] = leader + other;
@@ -230,36 +239,54 @@ uint64_t shuffle(unsigned mask, uint64_t value, int source, int site) {
   if (source < 0 || source >= kLanes || !(mask >> source & 1)) {
     fail("a shuffle reads a lane outside its mask");
   }
-  return meet_warp(mask, site, value)[source][0];
+  return meet_warp(mask, site, &value, 1)[source][0];
 }
 
 unsigned ballot(unsigned mask, bool vote, int site) {
-  const auto votes = meet_warp(mask, site, vote);
+  const uint64_t word = vote;
+  const auto votes = meet_warp(mask, site, &word, 1);
   unsigned lanes = 0;
   for (int lane = 0; lane < kLanes; ++lane) lanes |= unsigned(votes[lane][0]) << lane;
   return lanes & mask;
 }
 
+void load_matrices(uint32_t* words, const uint64_t* own_row, bool transposed, int site) {
+  const auto rows = meet_warp(~0u, site, own_row, 2);
+  const int g = threadIdx.x % kLanes / 4, t = threadIdx.x % 4;
+  for (int matrix = 0; matrix < 4; ++matrix) {
+    words[matrix] = 0;
+    for (int e = 0; e < 2; ++e) {
+      const int row = transposed ? 2 * t + e : g, column = transposed ? g : 2 * t + e;
+      words[matrix] |= uint32_t(uint16_t(rows[8 * matrix + row][column / 4] >> column % 4 * 16))
+                       << 16 * e;
+    }
+  }
+}
+
 // NVIDIA leaves the rounding unspecified, so this takes a harsh one: exact products, each cut to
 // the last place of the largest term, and a sum rounded toward zero.
-void multiply_tf32(float* sums, const uint32_t* a, const uint32_t* b, int site) {
-  const auto pair = [](const uint32_t* words) { return words[0] | uint64_t(words[1]) << 32; };
-  const auto lanes = meet_warp(~0u, site, pair(a), pair(a + 2), pair(b));
-  const auto operand = [&](int lane, int word) -> double {
-    return std::bit_cast<float>(uint32_t(lanes[lane][word / 2] >> word % 2 * 32) & 0xFFFFE000u);
-  };
+void multiply(float* sums, const float* a, const float* b, int depth, int site) {
+  uint64_t brought[kLaneWords];
+  for (int n = 0; n < 6 * depth; ++n) {
+    brought[n] = std::bit_cast<uint64_t>(double(n < 4 * depth ? a[n] : b[n - 4 * depth]));
+  }
+  const auto lanes = meet_warp(~0u, site, brought, 6 * depth);
   const auto keep_bits = [](double value, uint64_t mask) {
     return std::bit_cast<double>(std::bit_cast<uint64_t>(value) & mask);
   };
   const int lane = threadIdx.x % kLanes;
   for (int e = 0; e < 4; ++e) {
     const int row = lane / 4 + e / 2 * 8, column = lane % 4 * 2 + e % 2;
-    double terms[9] = {sums[e]}, largest = std::abs(terms[0]), total = terms[0];
+    double terms[17] = {sums[e]}, largest = std::abs(terms[0]), total = terms[0];
     for (int k = 0; k < 8; ++k) {
-      terms[k + 1] = operand(row % 8 * 4 + k % 4, row / 8 + k / 4 * 2) *
-                     operand(column * 4 + k % 4, 4 + k / 4);
-      largest = std::abs(terms[k + 1]) > largest ? std::abs(terms[k + 1]) : largest;
-      total += terms[k + 1];
+      for (int half = 0; half < depth; ++half) {
+        const uint64_t left = lanes[row % 8 * 4 + k % 4][(row / 8 + k / 4 * 2) * depth + half];
+        const uint64_t right = lanes[column * 4 + k % 4][(4 + k / 4) * depth + half];
+        const double term = std::bit_cast<double>(left) * std::bit_cast<double>(right);
+        terms[1 + k * depth + half] = term;
+        largest = std::abs(term) > largest ? std::abs(term) : largest;
+        total += term;
+      }
     }
     if (std::isfinite(total) && largest > 0) {
       const double place = keep_bits(largest, ~uint64_t(0) << 52) * 0x1p-23, places = 1 / place;
@@ -269,6 +296,17 @@ void multiply_tf32(float* sums, const uint32_t* a, const uint32_t* b, int site) 
     }
     sums[e] = float(total);
   }
+}
+
+void start_copy(Copy copy) {
+  Pending& own = pending[threadIdx.x];
+  if (own.count == std::size(own.copies)) fail("too many copies are under way");
+  own.copies[own.count++] = copy;
+}
+
+Copy take_copy() {
+  Pending& own = pending[threadIdx.x];
+  return own.count ? own.copies[--own.count] : Copy{};
 }
 
 }  // namespace emulation

@@ -38,6 +38,18 @@ void synchronize_block(int site);
 // These pass values between lanes. As on a GPU, they do not order memory.
 uint64_t shuffle(unsigned mask, uint64_t value, int source, int site);
 unsigned ballot(unsigned mask, bool vote, int site);
-void multiply_tf32(float* sums, const uint32_t* a, const uint32_t* b, int site);
+void load_matrices(uint32_t* words, const uint64_t* own_row, bool transposed, int site);
+
+// Each word of the operands holds `depth` numbers, 1 or 2, which come here unpacked.
+void multiply(float* sums, const float* a, const float* b, int depth, int site);
+
+// The asynchronous copies that this thread has started and not waited for.
+struct Copy {
+  void* to;
+  const void* from;
+  size_t bytes;
+};
+void start_copy(Copy copy);
+Copy take_copy();  // of no bytes if there is none
 
 }  // namespace emulation
