@@ -18,6 +18,14 @@ CHAINS = [
     (100, 784, 256, 1.0, 10, 2),
     (237, 2903, 77, 0.03, 5, 5),
 ]
+GPU_CHAINS = [
+    (100, 1682, 100, 0.07, 10, 3),
+    (512, 3952, 100, 0.04, 10, 3),
+    (4099, 10007, 203, 0.013, 10, 3),
+    (100, 1682, 100, 0.07, 1, None),
+    (100, 784, 256, 1.0, 10, 3),
+    (4096, 784, 512, 1.0, 10, 3),
+]
 
 
 def case(
@@ -65,7 +73,7 @@ def case(
 
 
 def cases(device: str) -> Iterator[Case]:
-    for row in CHAINS:
+    for row in GPU_CHAINS if device == "cuda" else CHAINS:
         yield case(device, *row)
         if row[3] < 1:
             yield case(device, *row, compressed=True)

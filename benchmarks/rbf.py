@@ -23,6 +23,27 @@ LAYERS = [
     ((1531, 709, 113), 1.5, 1.2),
 ]
 NETWORKS = [((16384, 2048, 3, 1), 10), ((8192, 1024, 16, 26), 3), ((5003, 811, 101, 10), 1.5)]
+# A GPU finishes most of those sooner than Python can ask for them, so it gets large ones too.
+GPU_LAYERS = [
+    ((4096, 512, 2), 2, None),
+    ((4096, 512, 64), 2, None),
+    ((65536, 1024, 3), 2, None),
+    ((65536, 2048, 8), 2, None),
+    ((65536, 2048, 16), 2, None),
+    ((50021, 1531, 27), 2, None),
+    ((65536, 2048, 64), 2, None),
+    ((32768, 2048, 128), 2, None),
+    ((1024, 1024, 784), 1, 1),
+    ((16384, 4096, 784), 1, 1),
+]
+GPU_NETWORKS = [
+    ((16384, 2048, 3, 1), 10),
+    ((262144, 4096, 3, 1), 10),
+    ((8192, 1024, 16, 26), 3),
+    ((131072, 2048, 16, 26), 3),
+    ((100003, 3001, 11, 3), 3),
+    ((50021, 2003, 101, 10), None),
+]
 _CHECKED_ROWS = 64
 
 
@@ -56,7 +77,7 @@ def case(
     rows, centers, features, *outputs = sizes
     name = "rbf_linear" if outputs else "rbf"
     functions = {OURS: partial(getattr(functional, name), kernel=kernel), **functions}
-    grad = torch.randn(rows, *(outputs or [centers])).to(given[0])
+    grad = given[0].new_empty(rows, *(outputs or [centers])).normal_()
     runners = {
         label: _trainer(function, given, grad) if training else partial(function, *given)
         for label, function in functions.items()
@@ -86,7 +107,7 @@ def case(
 
 def layer_cases(device: str) -> Iterator[Case]:
     for training in (True, False):
-        for sizes, *targets in LAYERS:
+        for sizes, *targets in GPU_LAYERS if device == "cuda" else LAYERS:
             elements = sizes[0] * sizes[1] * sizes[2]
             functions = peers.layers(elements) | (
                 {REFERENCE: reference.rbf} if elements <= 3e8 else {}
@@ -95,7 +116,7 @@ def layer_cases(device: str) -> Iterator[Case]:
 
 
 def network_cases(device: str) -> Iterator[Case]:
-    for sizes, target in NETWORKS:
+    for sizes, target in GPU_NETWORKS if device == "cuda" else NETWORKS:
         elements = sizes[0] * sizes[1] * sizes[2]
         functions = peers.networks(elements) | (
             {REFERENCE: reference.rbf_linear} if elements <= 3e8 else {}

@@ -14,7 +14,14 @@ def main(device: str) -> None:
         sys.exit(f"there are no kernels for {device}")
     results = []
     for dtype in (torch.float32, torch.float64):
-        for sizes in [(67, 35, 3, 1), (70, 68, 19, 37), (131, 70, 45, 5), (70, 66, 100, 2)]:
+        for sizes in [
+            (67, 35, 3, 1),
+            (70, 68, 19, 37),
+            (131, 70, 45, 5),
+            (70, 66, 100, 2),
+            (70, 66, 150, 2),
+            (70, 66, 5, 40),
+        ]:
             given = [tensor.to(dtype).requires_grad_() for tensor in inputs(device, *sizes)]
             total = functional.rbf(*given[:3]).square().sum() + functional.rbf_linear(*given).sum()
             results += torch.autograd.grad(total, given)
