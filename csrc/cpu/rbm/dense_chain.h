@@ -74,9 +74,8 @@ class DenseChain {
       }
       complete[i] = rated == visible;
     }
-    const Scratch<T> h(count, hidden), logits(slices_ * count, hidden);
-    for (int64_t i = 0; i < slices_ * count; ++i)
-      store(logits[i] + padded<T>(hidden) - kLanes<T>, Vec<T>{});
+    const Scratch<T> h(count, room_to_draw(hidden)), logits(slices_ * count, room_to_draw(hidden));
+    clear<T>(logits, slices_ * count, logits.pitch);
     for (int64_t step = 0; step <= args_.steps; ++step) {
       for_pieces(threads, slices_, ceil_div(slices_, threads), [&](int64_t begin, int64_t end) {
         for (int64_t n = begin; n < end; ++n) {

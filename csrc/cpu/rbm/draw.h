@@ -36,6 +36,12 @@ struct Zip {
 // gives the processor several to overlap. Each slot of a batch holds consecutive units of one row.
 constexpr int kDrawSlot = kLanes<float>, kDrawSlots = 4, kDrawBatch = kDrawSlots * kDrawSlot;
 
+// How many units it is quickest to draw when `count` are wanted and there is room for more. Most of
+// a batch is drawn sooner as a whole one than by waiting for other rows.
+constexpr int64_t room_to_draw(int64_t count) {
+  return round_up(count, count % kDrawBatch > kDrawBatch / 2 ? kDrawBatch : kDrawSlot);
+}
+
 // The uniforms of two slots, from their Philox blocks.
 template <class T>
 SHALLOW_INLINE void store_uniforms(const PhiloxBlock<VectorWords>& block, T* to) {
@@ -172,7 +178,7 @@ class LayerDraw {
 
 // What the chain does with the hidden logits of some rows before step `step`: keeps the
 // probabilities that are outputs, and draws `h` unless the chain is over. `row_of(i)` is the place
-// in the batch of the i-th row. `logits` and `h` are padded.
+// in the batch of the i-th row. `logits` and `h` have room_to_draw(hidden) columns.
 template <class T, class RowOf>
 void settle_hidden(const Chain<T>& args, int64_t step, int64_t rows, const RowOf& row_of,
                    ReadRows<T> logits, Rows<T> h) {
@@ -187,7 +193,7 @@ void settle_hidden(const Chain<T>& args, int64_t step, int64_t rows, const RowOf
     } else if (step == 0) {
       draw.add(row, 0, hidden, logits[i], args.ph0 + first, args.h0 ? args.h0 + first : h[i]);
     } else {
-      draw.add(row, 0, padded<T>(hidden), logits[i], nullptr, h[i]);
+      draw.add(row, 0, room_to_draw(hidden), logits[i], nullptr, h[i]);
     }
   }
   draw.finish();

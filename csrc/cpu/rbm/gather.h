@@ -12,6 +12,20 @@ constexpr int kItemRun = 64;
 // A row is taken in stretches of this many vectors, which stay in registers.
 constexpr int kHeldVectors = 8;
 
+// to[n] = matrix[chosen[n]], padded with zeros.
+template <class T>
+SHALLOW_NOINLINE void copy_rows(ReadRows<T> matrix, int64_t columns, const int32_t* chosen,
+                                int64_t count, Rows<T> to) {
+  for_stretches<T, kHeldVectors>(columns, [&](int64_t at, auto stretch) SHALLOW_INLINE_LAMBDA {
+    for (int64_t n = 0; n < count; ++n) {
+      const T* row = matrix[chosen[n]] + at;
+      SHALLOW_UNROLL
+      for (int j = 0; j < decltype(stretch)::vectors; ++j)
+        store(to[n] + at + j * kLanes<T>, stretch.load(row, j));
+    }
+  });
+}
+
 // sum += Σ_n weights[n] * matrix[chosen[n]]. `sum` is padded.
 template <class T>
 SHALLOW_NOINLINE void add_weighted_rows(ReadRows<T> matrix, int64_t columns, const int32_t* chosen,

@@ -44,18 +44,16 @@ class SparseChain {
       : args_(args),
         unrated_(unrated),
         most_members_(std::min<int64_t>(kMostMembers, args.v0.rows)),
-        full_(std::max<int64_t>(16 * 1024 / sizeof(T) / padded<T>(args.hidden), 1)),
-        most_copied_(args.steps >= 3
-                         ? std::min<int64_t>(full_ + args.visible,
-                                             (1 << 19) / sizeof(T) / padded<T>(args.hidden))
-                         : 0),
-        logits_(most_members_, args.hidden),
-        h_(most_members_, args.hidden),
+        full_(std::max<int64_t>(kGroupBytes / sizeof(T) / padded<T>(args.hidden), 1)),
+        most_copied_(args.steps >= 3 ? copy_capacity() : 0),
+        logits_(most_members_, room_to_draw(args.hidden)),
+        h_(most_members_, room_to_draw(args.hidden)),
         items_(args.v0.offsets ? 0 : full_ + args.visible + kLanes<int32_t>),
         in_order_(most_copied_),
         values_(args.v0.offsets ? 0 : full_ + args.visible),
         copied_W_(most_copied_ * padded<T>(args.hidden)),
         copied_b_(most_copied_) {
+    clear<T>(logits_, most_members_, logits_.pitch);
     std::iota(+in_order_, in_order_ + most_copied_, 0);
   }
 
@@ -66,29 +64,23 @@ class SparseChain {
     args_.v0.offsets ? find_compressed(member) : gather_dense(member);
     if (args_.masked && any_above_one(member.values, member.count)) return false;
     find_weights(member);
-    entries_ += member.count;
-    if (++count_ == most_members_ || entries_ >= full_) finish();
+    if (member.count >= full_) {
+      run({count_, 1});  // alone, so that its weights have the cache to themselves
+    } else {
+      entries_ += member.count;
+      if (++count_ == most_members_ || entries_ >= full_) finish();
+    }
     return true;
   }
 
   void finish() {
-    if (count_ == 0) return;
-    for (int64_t step = 0;; ++step) {
-      // A step adds only what its draws changed. A fresh sum now and then keeps rounding from
-      // building up.
-      for (int i = 0; step % kStepsPerSum == 0 && i < count_; ++i)
-        sum_logits(members_[i], logits_[i]);
-      settle_hidden<T>(
-          args_, step, count_, [&](int64_t i) { return members_[i].row; }, logits_, h_);
-      if (step == args_.steps) break;
-      draw_rated(step);
-    }
-    for (int i = 0; args_.vk && !args_.v0.offsets && i < count_; ++i) scatter_dense(members_[i]);
+    if (count_) run({0, count_});
     count_ = entries_ = 0;
   }
 
  private:
   static constexpr int kMostMembers = 16;
+  static constexpr int64_t kGroupBytes = 16 * 1024, kMostCopiedBytes = 1024 * 1024;
   static constexpr int64_t kStepsPerSum = 16;
 
   // One row of the group, as its rated entries.
@@ -105,10 +97,32 @@ class SparseChain {
 
   // Some entries of one member, and their logits and then their draws.
   struct Run {
-    int member;
+    int64_t member;
     Range entries;
     T* drawn;
   };
+
+  int64_t copy_capacity() const {
+    const int64_t fitting = kMostCopiedBytes / sizeof(T) / padded<T>(args_.hidden);
+    return std::min({fitting, full_ + args_.visible, args_.v0.entries});
+  }
+
+  void run(Range group) {
+    for (int64_t step = 0;; ++step) {
+      // A step adds only what its draws changed. A fresh sum now and then keeps rounding from
+      // building up.
+      for (int64_t i = group.begin; step % kStepsPerSum == 0 && i < group.end(); ++i) {
+        sum_logits(members_[i], logits_[i]);
+      }
+      const auto row_of = [&](int64_t i) { return members_[group.begin + i].row; };
+      settle_hidden<T>(args_, step, group.count, row_of, logits_.at(group.begin, 0),
+                       h_.at(group.begin, 0));
+      if (step == args_.steps) break;
+      draw_rated(group, step);
+    }
+    if (!args_.vk || args_.v0.offsets) return;
+    for (int64_t i = group.begin; i < group.end(); ++i) scatter_dense(members_[i]);
+  }
 
   void find_compressed(Member& member) const {
     const Batch<T>& v0 = args_.v0;
@@ -145,11 +159,10 @@ class SparseChain {
     if (entries_ + member.count > most_copied_) return;
     const Rows<T> copy = Rows<T>{copied_W_, padded<T>(hidden)}.at(entries_, 0);
     T* biases = copied_b_ + entries_;
-    for (int64_t n = 0; n < member.count; ++n) {
-      for_spans<T>(hidden, [to = copy[n], from = W[member.items[n]]](auto span)
-                               SHALLOW_INLINE_LAMBDA { store(to + span.at, span.load(from)); });
-      biases[n] = args_.model.b[member.items[n]];
-    }
+    for_ranges({0, member.count}, kItemRun, [&](Range run) {
+      copy_rows<T>(W, hidden, member.items + run.begin, run.count, copy.at(run.begin, 0));
+    });
+    for (int64_t n = 0; n < member.count; ++n) biases[n] = args_.model.b[member.items[n]];
     member.W = copy, member.b = biases, member.chosen = in_order_;
   }
 
@@ -170,22 +183,26 @@ class SparseChain {
   }
 
   // Draws at most kItemRun entries at a time, and applies them while their weights are at hand.
-  void draw_rated(int64_t step) {
+  void draw_rated(Range group, int64_t step) {
     LayerDraw<T> draw(args_.noise, step, Layer::visible);
     alignas(64) T drawn[kItemRun] = {};
     Run waiting[kItemRun / kDrawSlot];
     int64_t runs = 0, filled = 0;
-    const auto apply_waiting = [&] {
+    const auto apply_waiting = [&]() SHALLOW_INLINE_LAMBDA {
       draw.finish();
       for (int64_t n = 0; n < runs; ++n) apply(waiting[n]);
       runs = filled = 0;
     };
-    for (int i = 0; i < count_; ++i) {
+    for (int64_t i = group.begin; i < group.end(); ++i) {
       const Member& member = members_[i];
-      for_ranges({0, member.count}, kItemRun, [&](Range entries) SHALLOW_INLINE_LAMBDA {
-        // Most of a batch is drawn sooner as a whole one than by waiting for company.
+      // Steps go backwards and forwards by turns, to start among the weights that were read last.
+      const int64_t last = round_up(member.count, kItemRun) - kItemRun;
+      for (int64_t passed = 0; passed <= last; passed += kItemRun) {
+        const int64_t first = step % 2 ? passed : last - passed;
+        const Range entries{first, std::min<int64_t>(kItemRun, member.count - first)};
+        const bool alone = group.count == 1;  // no other row will fill the batch
         const int64_t room =
-            round_up(entries.count, entries.count > kDrawBatch / 2 ? kDrawBatch : kDrawSlot);
+            alone ? round_up(entries.count, kDrawBatch) : room_to_draw(entries.count);
         if (filled + room > kItemRun) apply_waiting();
         T* logits = drawn + filled;
         dot_with_rows<T>(member.W, args_.hidden, member.chosen + entries.begin, entries.count,
@@ -193,10 +210,10 @@ class SparseChain {
         draw.add(member.row, entries.begin, room, logits, nullptr, logits);
         waiting[runs++] = {i, entries, logits};
         filled += room;
-      });
+      }
     }
     apply_waiting();
-    for (int i = 0; i < count_; ++i) members_[i].values = members_[i].vk;
+    for (int64_t i = group.begin; i < group.end(); ++i) members_[i].values = members_[i].vk;
   }
 
   SHALLOW_INLINE void apply(const Run& run) const {
@@ -224,8 +241,7 @@ class SparseChain {
   Buffer<int32_t> items_, in_order_;  // `items_` and `values_` are the dense rows' rated entries
   Buffer<T> values_, copied_W_, copied_b_;
   Member members_[kMostMembers];
-  int count_ = 0;
-  int64_t entries_ = 0;
+  int64_t count_ = 0, entries_ = 0;  // of the members that are waiting
 };
 
 template <class T>
