@@ -178,6 +178,7 @@ def test_rows_and_calls_are_independent_and_seeds_repeat(target, module):
         (200, 90, 3, 0.7),
         (1, 1300, 150, 1),
         (7, 1300, 150, 0.8),
+        (40, 300, 600, 1),
     ],
 )
 def test_threads_do_not_change_a_chain(target, threads, rows, visible, hidden, share):
@@ -186,7 +187,9 @@ def test_threads_do_not_change_a_chain(target, threads, rows, visible, hidden, s
 
     def chain(count):
         threads(count)
-        return gibbs(v0, *weights, 3, generator=torch.Generator(target).manual_seed(1))
+        generator = torch.Generator(target).manual_seed(1)
+        vk, ph0, phk = gibbs(v0, *weights, 3, generator=generator)
+        return vk, ph0, phk, *sample_v(ph0, weights[0], weights[2], generator=generator)
 
     alone = chain(1)
     assert all(all(map(torch.equal, chain(count), alone)) for count in (2, 5))

@@ -35,18 +35,15 @@ class DenseChain {
  private:
   static constexpr int64_t kFewRows = 24;
 
-  int64_t tallest_block() const { return std::min(args_.v0.rows, kMostBlockRows); }
-
   // A run's weights and its visible units both stay in the second-level cache.
   int64_t items_per_run() const {
-    const int64_t fitting = (1 << 15) / std::max(args_.hidden, tallest_block()) / 64;
+    const int64_t block = std::min(args_.v0.rows, kMostBlockRows);
+    const int64_t fitting = (1 << 15) / std::max(args_.hidden, block) / 64;
     return 64 * std::clamp<int64_t>(fitting, args_.v0.rows > kFewRows ? 2 : 1, 16);
   }
 
   DenseLayer<T> layer(Layer to, int64_t passes) const {
-    return {to,           args_.model.W,          args_.visible,
-            args_.hidden, passes * args_.v0.rows, tallest_block(),
-            run_};
+    return {to, args_.model.W, args_.visible, args_.hidden, args_.v0.rows, passes, run_};
   }
 
   // Few rows spend their time reading W, so threads share that instead of the rows. The slices do

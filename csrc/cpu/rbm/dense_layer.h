@@ -16,21 +16,23 @@ inline int64_t dense_block_rows(int64_t rows, int64_t threads) {
   return ceil_div(rows, round_up(ceil_div(rows, kMostBlockRows), threads));
 }
 
-// It takes W as it lies or transposed, whichever is cheaper for the `rows` that it will see in all,
-// `block` at a time. Items come in runs that start at multiples of `run`.
+// It takes W as it lies or transposed, whichever is cheaper for `passes` passes over `rows` rows.
+// Items come in runs that start at multiples of `run`.
 template <class T>
 class DenseLayer {
  public:
-  DenseLayer(Layer to, const T* W, int64_t visible, int64_t hidden, int64_t rows, int64_t block,
+  DenseLayer(Layer to, const T* W, int64_t visible, int64_t hidden, int64_t rows, int64_t passes,
              int64_t run)
       : to_(to), hidden_(hidden), run_(run), W_{W, hidden} {
     const bool up = to == Layer::hidden;
     const int64_t inputs = up ? visible : hidden, outputs = up ? hidden : visible;
     // A copy that outgrows the cache also costs page faults, and each block must fetch it.
-    const double copies = visible * hidden * sizeof(T) > 512 * 1024 ? 3 + 0.5 * rows / block : 1;
+    const double copies = visible * hidden * sizeof(T) > 512 * 1024
+                              ? 3 + 0.5 * passes * ceil_div(rows, kMostBlockRows)
+                              : 1;
     const double copying = copies * transpose_cost<T>(visible, hidden);
-    by_dots_ = dot_cost<T>(rows, outputs, inputs) + (up ? copying : 0) <
-               multiply_cost<T>(rows, outputs, inputs) + (up ? 0 : copying);
+    by_dots_ = dot_cost<T>(passes * rows, outputs, inputs) + (up ? copying : 0) <
+               multiply_cost<T>(passes * rows, outputs, inputs) + (up ? 0 : copying);
     if (by_dots_ != up) return;
     const Rows<T> runs =
         transposed_.emplace(ceil_div(visible, run) * hidden, std::min(run, visible));

@@ -94,9 +94,9 @@ SHALLOW_NOINLINE void multiply_shallow(Strided<T> a, Rows<const T> b, Rows<const
       for (int d = 0; d < depth; ++d) across[d] = span.load(b[d]);
       SHALLOW_UNROLL
       for (int i = 0; i < rows; ++i) {
-        Vec<T> sum = term_of<term>(down[i][0], across[0]);
+        Vec<T> sum{};  // from 0, or the compiler may choose which product to fuse
         SHALLOW_UNROLL
-        for (int d = 1; d < depth; ++d) sum += term_of<term>(down[i][d], across[d]);
+        for (int d = 0; d < depth; ++d) sum += term_of<term>(down[i][d], across[d]);
         span.store(c[row + i], start.data ? sum + span.load(start[row + i]) : sum);
       }
     });
@@ -106,7 +106,7 @@ SHALLOW_NOINLINE void multiply_shallow(Strided<T> a, Rows<const T> b, Rows<const
 // c[i][j] = start[i][j] + the sum over d < depth of term(a[i][d], b[d][j]), with a column per lane.
 // `start` may be null, c itself, or one row with a pitch of 0. Nothing need be padded, but whole
 // vectors are quicker. Sums are taken in short runs, which keeps a run of b in the first-level
-// cache and rounding errors small.
+// cache and rounding errors small. A row's result does not depend on how many rows come with it.
 template <Term term, class T>
 SHALLOW_NOINLINE void multiply(Strided<T> a, ReadRows<T> b, Rows<T> c, int64_t rows,
                                int64_t columns, int64_t depth, ReadRows<T> start = {}) {
@@ -120,10 +120,7 @@ SHALLOW_NOINLINE void multiply(Strided<T> a, ReadRows<T> b, Rows<T> c, int64_t r
           });
     });
   }
-  // Few rows wait on a wide b, and the processor prefetches only so many of its rows at once.
-  const bool streams = rows <= 4 * kTileRows && columns >= 32 * kLanes<T>;
-  const int64_t most = !streams ? kSummedRun : rows <= 2 * kTileRows ? 16 : 32;
-  const int64_t run = depth <= most ? depth : ceil_div(depth, ceil_div(depth, most));
+  const int64_t run = depth <= kSummedRun ? depth : ceil_div(depth, ceil_div(depth, kSummedRun));
   for (int64_t d = 0; d < depth; d += run, start = c) {
     const auto take = [&](int64_t row, int64_t tiles, auto height, int64_t at,
                           auto stretch) SHALLOW_INLINE_LAMBDA {
