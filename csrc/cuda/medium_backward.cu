@@ -166,10 +166,7 @@ class OwnOutputs {
 };
 
 template <int kFeatures, class Source>
-constexpr int kResidentBlocks = (kFeatures <= 32 && !Source::kLinear                        ? 16
-                                 : X_WARPS == 4 && kFeatures <= (Source::kLinear ? 32 : 64) ? 12
-                                                                                            : 8) /
-                                X_WARPS;
+constexpr int kResidentBlocks = kFeatures <= 32 && !Source::kLinear ? 2 : 1;
 
 struct OwnGradients {
   Sink<float> points, sigmas;
@@ -178,7 +175,7 @@ struct OwnGradients {
 };
 
 template <int kFeatures, Own side, class Source>
-__global__ void __launch_bounds__(kSweepThreads, kResidentBlocks<kFeatures, Source>)
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<kFeatures, Source>)
     medium_backward(Sweep<kFeatures> sweep, Source source, OwnGradients grads) {
   if (!ptx::has_tf32()) return;
   const OwnPoints<kFeatures> own(sweep);
@@ -235,7 +232,7 @@ __global__ void __launch_bounds__(kSweepThreads, kResidentBlocks<kFeatures, Sour
   for_panels<Source::kLinear>(sweep, visit, drain);
 }
 
-// The outputs and `grad_weights` are absent for `rbf`. source_of(sink) makes the Source.
+// The outputs and `grad_weights` are absent for `rbf`.
 template <class Source>
 void sweep_both_sides(const Device& device, const Pairs<float>& pairs, Source source,
                       const PairGradients<float>& grads, Write write = Write::replace,

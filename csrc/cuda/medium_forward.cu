@@ -5,10 +5,7 @@ namespace shallow_ext::cuda {
 namespace {
 
 template <int kFeatures>
-constexpr int kResidentBlocks = (kFeatures <= 64 ? 16
-                                 : X_WARPS == 4  ? 12
-                                                 : 8) /
-                                X_WARPS;
+constexpr int kResidentBlocks = kFeatures <= 64 ? 2 : 1;
 
 template <int kFeatures>
 __device__ __forceinline__ Square<float> values_of(const OwnPoints<kFeatures>& rows, Radial radial,
@@ -20,7 +17,7 @@ __device__ __forceinline__ Square<float> values_of(const OwnPoints<kFeatures>& r
 }
 
 template <int kFeatures>
-__global__ void __launch_bounds__(kSweepThreads, kResidentBlocks<kFeatures>)
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<kFeatures>)
     medium_forward(Sweep<kFeatures> sweep, StoredMatrix<float> out) {
   if (!ptx::has_tf32()) return;
   const OwnPoints<kFeatures> rows(sweep);
@@ -40,7 +37,7 @@ __global__ void __launch_bounds__(kSweepThreads, kResidentBlocks<kFeatures>)
 }
 
 template <int kFeatures>
-__global__ void __launch_bounds__(kSweepThreads, kResidentBlocks<kFeatures>)
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<kFeatures>)
     medium_linear(Sweep<kFeatures> sweep, const float* bias, Sink<float> out) {
   if (!ptx::has_tf32()) return;
   const OwnPoints<kFeatures> rows(sweep);

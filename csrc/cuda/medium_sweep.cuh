@@ -13,12 +13,8 @@
 namespace shallow_ext::cuda {
 namespace {
 
-#ifndef X_WARPS
-#define X_WARPS 8
-#endif
 constexpr int kWarpPoints = 16;
-constexpr int kSweepThreads = X_WARPS * kWarp;
-constexpr int kBlockPoints = X_WARPS * kWarpPoints;
+constexpr int kBlockPoints = kWarps * kWarpPoints;
 // Panels that are summed in registers, before rounding errors could mount up.
 constexpr int kRunPanels = 64;
 
@@ -57,7 +53,7 @@ struct Sweep {
   }
 
   int64_t parts() const { return ceil_div(others.panels(), part_panels); }
-  Grid grid() const { return {own_blocks.value() * parts(), kSweepThreads}; }
+  Grid grid() const { return {own_blocks.value() * parts()}; }
 
   __device__ __forceinline__ unsigned part() const { return blockIdx.x / own_blocks; }
   __device__ __forceinline__ int64_t first_of_warp() const {
@@ -88,7 +84,7 @@ struct OtherPanel {
 template <class Item>
 __device__ __forceinline__ void copy_items(Item* shared, const Item* global, int count) {
 #pragma unroll 2
-  for (int n = threadIdx.x; n < count * int(sizeof(Item) / sizeof(Words)); n += kSweepThreads) {
+  for (int n = threadIdx.x; n < count * int(sizeof(Item) / sizeof(Words)); n += kThreads) {
     ptx::copy_async(reinterpret_cast<Words*>(shared) + n,
                     reinterpret_cast<const Words*>(global) + n);
   }
@@ -129,8 +125,8 @@ __device__ __forceinline__ void for_panels(const Sweep<kFeatures>& sweep, const 
 }
 
 // The four lanes that share two own points take their marked pairs one by one, and divide the
-// features. body(bit, own point, other point, whether the pair is this lane's) is called by all
-// lanes together; the bit is negative for those that have run out.
+// features. body(bit, own point, other point, the lane among the four that holds the pair) is
+// called by all lanes together; the bit is negative for those that have run out.
 template <class Body>
 __device__ __forceinline__ void for_marked(unsigned marks, const Body& body) {
   constexpr int kNone = 64;

@@ -10,10 +10,6 @@
 namespace shallow_ext::cuda {
 namespace {
 
-#ifndef X_ROW
-#define X_ROW 1
-#define X_BIG 8
-#endif
 constexpr int kMostThreads = 512;
 // Entries that are in shared memory at once. A longer row takes several chunks in each step.
 constexpr int kChunk = 1024;
@@ -248,8 +244,7 @@ class RowChain {
 };
 
 template <class T, int kLaneUnits>
-__global__ void __launch_bounds__(sizeof(T) == 4 ? kMostThreads : kThreads,
-                                  kLaneUnits * sizeof(T) <= 16 ? X_ROW : 1)
+__global__ void __launch_bounds__(sizeof(T) == 4 ? kMostThreads : kThreads, 1)
     row_chain(RowJob<T> job) {
   if (job.index.use_tiles && *job.index.use_tiles) return;
   const int64_t rows = job.args.v0.rows;
@@ -262,9 +257,10 @@ __global__ void __launch_bounds__(sizeof(T) == 4 ? kMostThreads : kThreads,
 template <class T, int kLaneUnits>
 void launch_rows(const Device& device, const Chain<T>& args, const RatedIndex& index,
                  const T* weight_sums) {
-  // While there is room, each row gets a large block. Beyond that, small ones pack better.
+  // A small batch waits for its heaviest row, so blocks are large. Otherwise small ones pack
+  // better.
   const int64_t rows = args.v0.rows, multiprocessors = device.multiprocessors;
-  const int threads = sizeof(T) == 4 && rows <= X_BIG * multiprocessors ? kMostThreads : kThreads;
+  const int threads = sizeof(T) == 4 && rows <= 8 * multiprocessors ? kMostThreads : kThreads;
   const int passes = rows <= multiprocessors ? 1 : 2;
   const int hidden_quads = int(ceil_div(args.hidden, 4));
   const bool sliced = args.hidden > kWarp * kLaneUnits;

@@ -1,5 +1,5 @@
-// The RBF operators for many features. What passes from one product to the next goes through slabs
-// of a fixed size, so memory does not grow with rows × centres.
+// The RBF operators for many features or outputs. What passes from one product to the next goes
+// through slabs of a fixed size, so memory does not grow with rows × centres.
 #include <optional>
 
 #include "cuda/kernels.h"
