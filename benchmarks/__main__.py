@@ -84,8 +84,9 @@ def main() -> None:
     table = report.summary(pd.DataFrame(rows), *limits)
     print(f"\n{name}: {limits[0] / 1e9:.0f} GFLOP/s, {limits[1] / 1e9:.0f} GB/s")
     print(report.as_text(table))
-    mean = statistics.geometric_mean(table["× peer"].dropna())
-    print(f"Geometric mean over the fastest peers: {mean:.2f}×")
+    if "× peer" in table:
+        mean = statistics.geometric_mean(table["× peer"].dropna())
+        print(f"Geometric mean over the fastest peers: {mean:.2f}×")
     if options.chart:
         report.chart(table, name, options.chart)
 

@@ -130,7 +130,7 @@ def cases(device: str) -> Iterator[Case]:
 
         yield case("--help", "-", "bare argparse", _HELP)
         yield case("info", "-", "import torch", _INFO)
-        yield case("demo", "-", "import torch", _INFO)  # no script does its job
+        yield Case("shallow-ext demo", "-", {OURS: partial(run, [*command, "demo"])})  # no peer
         yield case("rbf", "the classic example", "textbook", _TEXTBOOK_RBF)
 
         ratings = _write_ratings(folder)

@@ -13,7 +13,7 @@ def summary(rows: pd.DataFrame, flops_limit: float, bandwidth_limit: float) -> p
     for (work, shape), group in rows.groupby(["work", "shape"], sort=False):
         runners = group.set_index("runner")
         ours, peers = runners.loc[OURS], runners.drop([OURS, REFERENCE], errors="ignore")
-        peer = peers.loc[peers.ms.idxmin()] if len(peers) else ours * float("nan")
+        peer = peers.loc[peers.ms.idxmin()] if len(peers) else pd.Series(float("nan"), ours.index)
         floor = max(ours.flops / flops_limit, ours.bytes / bandwidth_limit)
         lines.append(
             {
