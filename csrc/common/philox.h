@@ -43,10 +43,15 @@ struct NoiseStream {
 
   template <class Words>
   SHALLOW_INLINE PhiloxBlock<Words> block(typename Words::Word index) const {
-    const typename Words::Word zero{};
-    return philox<Words>({{index, zero + uint64_t(2 * step + int(layer)), zero + uint64_t(row),
-                           zero + (uint64_t(row) >> 32)}},
-                         key);
+    return block<Words>(index, typename Words::Word{} + uint64_t(row));
+  }
+
+  // For other rows than this stream's, which may differ from lane to lane.
+  template <class Words>
+  SHALLOW_INLINE PhiloxBlock<Words> block(typename Words::Word index,
+                                          typename Words::Word rows) const {
+    const auto turn = typename Words::Word{} + uint64_t(2 * step + int(layer));
+    return philox<Words>({{index, turn, rows, rows >> 32}}, key);
   }
 };
 

@@ -141,15 +141,14 @@ class LayerDraw {
       for (int lane = 0; lane < kDrawSlot; lane += kLanes<T>)
         store(logits_ + slot * kDrawSlot + lane, Vec<T>{});
     }
-    // The counter of NoiseStream::block, with a row for each lane.
+
     const auto blocks = [&](int pair) SHALLOW_INLINE_LAMBDA {
       constexpr uint64_t kHalf = kLanes<uint64_t> / 2;
       const Slot &low = slots_[2 * pair], &high = slots_[2 * pair + 1];
       const Word lanes = lane_numbers<uint64_t>();
       const Word index = lanes + (lanes < kHalf ? splat(low.block) : splat(high.block - kHalf));
       const Word row = lanes < kHalf ? splat(low.row) : splat(high.row);
-      return philox<VectorWords>(
-          {{index, splat<uint64_t>(2 * step_ + int(layer_)), row, row >> 32}}, key_);
+      return NoiseStream{key_, 0, step_, layer_}.block<VectorWords>(index, row);
     };
     alignas(64) T chances[kDrawBatch], drawn[kDrawBatch];
     draw_batch<T>(blocks, logits_, chances, drawn);
