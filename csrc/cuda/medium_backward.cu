@@ -1,126 +1,15 @@
 // The gradients of `rbf` and `rbf_linear` for a medium number of features: one sweep with the
 // centres as the own side, and one with the rows if x needs a gradient. Each finds the distances
 // again, which costs less than passing pulls through memory.
-#include "cuda/medium_sweep.cuh"
+#include "cuda/medium_pulls.cuh"
 
 namespace shallow_ext::cuda {
 namespace {
-
-enum class Own { rows, centers };
-
-// Σ pull (own - other) = own Σ pull - Σ pull other, on centred points. Close pairs are left out of
-// that, and added from their differences.
-template <int kFeatures>
-class PullSums {
- public:
-  __device__ __forceinline__ void add(const Sweep<kFeatures>& sweep, int64_t first,
-                                      const OtherPanel<kFeatures>& panel, Square<float> pulls,
-                                      unsigned close) {
-    if (__ballot_sync(kAllLanes, close)) {
-      add_close(sweep, first, panel, pulls, close);
-      SHALLOW_SQUARE(r, k) pulls[r][k] = close >> (4 * r + k) & 1 ? 0 : pulls[r][k];
-    }
-    Split<4> splits[2];
-    float up[2];
-    SHALLOW_UNROLLED(i, 2) {
-      pulls_[i] += pulls[2 * i].sum() + pulls[2 * i + 1].sum();
-      float largest = 0;
-      SHALLOW_UNROLLED(h, 2) SHALLOW_FOUR(k) {
-        pulls[2 * i + h][k] *= panel.notes(h).scales[k];
-        largest = fmaxf(largest, fabsf(pulls[2 * i + h][k]));
-      }
-      const HalfScale scale(lane_most<4>(largest));
-      up[i] = scale.up;
-      SHALLOW_UNROLLED(h, 2) {
-        const Quad<float> scaled = pulls[2 * i + h].times(scale.down);
-        splits[h].set_f16(i, scaled[0], scaled[1]);
-        splits[h].set_f16(2 + i, scaled[2], scaled[3]);
-      }
-    }
-    const int lane = lane_index();
-    SHALLOW_UNROLLED(n, kFeatures / 8) {
-      Split<2> others[2];
-      SHALLOW_UNROLLED(h, 2) {
-        others[h] = load_split<true>(panel.points.rows[16 * h + lane % 16] +
-                                     lane / 16 * (kFeatures / 8) + n);
-      }
-      // The small products first, since tensor cores round toward zero.
-      float product[4] = {};
-      SHALLOW_UNROLLED(h, 2) {
-        ptx::multiply_f16(product, splits[h].low, others[h].high);
-        ptx::multiply_f16(product, splits[h].high, others[h].low);
-      }
-      SHALLOW_UNROLLED(h, 2) ptx::multiply_f16(product, splits[h].high, others[h].high);
-      SHALLOW_FOUR(e) others_[n][e] += product[e] * up[e / 2];
-    }
-  }
-
-  __device__ __forceinline__ void drain(const OwnPoints<kFeatures>& own, const Sink<float>& sink,
-                                        int64_t part, float unscale, Write again) {
-    SHALLOW_UNROLLED(i, 2) {
-      const float pulls = lane_sum<4>(pulls_[i]);
-      SHALLOW_UNROLLED(n, kFeatures / 8) SHALLOW_UNROLLED(e, 2) {
-        float& sum = others_[n][2 * i + e];
-        sum = (own.centred(i, n, e) * pulls - sum) * unscale;
-      }
-      pulls_[i] = 0;
-    }
-    drain_products(others_, sink, part, own.first, again);
-  }
-
- private:
-  __device__ __forceinline__ void add_close(const Sweep<kFeatures>& sweep, int64_t first,
-                                            const OtherPanel<kFeatures>& panel,
-                                            const Square<float>& pulls, unsigned close) {
-    for_marked(close, [&](int bit, int i, int other, int owner) {
-      float pull = 0;
-      SHALLOW_SQUARE(r, k) pull = bit == 4 * r + k ? pulls[r][k] : pull;
-      pull = __shfl_sync(kAllLanes, pull, 4 * lane_row() + owner);
-      if (bit < 0) return;
-      const float* a = sweep.own.given.at(first + i, 0) + 2 * lane_column();
-      const float* b = sweep.others.given.at(panel.first + other, 0) + 2 * lane_column();
-      const int count = int(sweep.own.given.columns) - 2 * lane_column();
-      SHALLOW_UNROLLED(n, kFeatures / 8) SHALLOW_UNROLLED(e, 2) {
-        const float difference = 8 * n + e < count ? b[8 * n + e] - a[8 * n + e] : 0;
-        if (i == 0) others_[n][e] += pull * difference;
-        if (i == 1) others_[n][2 + e] += pull * difference;
-      }
-    });
-  }
-
-  float pulls_[2] = {}, others_[kFeatures / 8][4] = {};
-};
 
 // For `rbf`, the gradient of each pair is given.
 struct GivenGradient {
   static constexpr bool kLinear = false;
   StoredMatrix<float> grad_out;
-
-  template <Own side, int kFeatures>
-  __device__ __forceinline__ Square<float> load(const OwnPoints<kFeatures>& own,
-                                                const OtherPanel<kFeatures>& panel) const {
-    const int64_t other = panel.first + 4 * lane_column();
-    return grad_out.load([&](const auto& stored) {
-      const auto matrix = side == Own::rows ? stored : stored.transposed();
-      const auto* corner = matrix.at(own.first, other);
-      using Element = typename decltype(matrix)::T;
-      Square<Element> square;
-      if (own.is_at_edge(panel)) {
-        SHALLOW_FOUR(r) square[r] = matrix.load(own.first + r / 2, other + r % 2 * 16);
-      } else if (side == Own::rows && stored.is_packed()) {
-        SHALLOW_FOUR(r) {
-          square[r] = *reinterpret_cast<const Quad<Element>*>(corner + r / 2 * matrix.row_stride +
-                                                              r % 2 * 16);
-        }
-      } else {
-        SHALLOW_SQUARE(r, k) {
-          square[r][k] =
-              corner[r / 2 * matrix.row_stride + (r % 2 * 16 + k) * matrix.column_stride];
-        }
-      }
-      return square;
-    });
-  }
 };
 
 // For `rbf_linear`, it is grad_out times the weights.
@@ -166,7 +55,8 @@ class OwnOutputs {
 };
 
 template <int kFeatures, class Source>
-constexpr int kResidentBlocks = kFeatures <= 32 && !Source::kLinear ? 2 : 1;
+constexpr BlockShape kShape = Source::kLinear ? BlockShape{4, kFeatures <= 32 ? 3 : 2}
+                                              : BlockShape{8, kFeatures <= 32 ? 2 : 1};
 
 struct OwnGradients {
   Sink<float> points, sigmas;
@@ -175,7 +65,8 @@ struct OwnGradients {
 };
 
 template <int kFeatures, Own side, class Source>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks<kFeatures, Source>)
+__global__ void __launch_bounds__(kShape<kFeatures, Source>.warps* kWarp,
+                                  kShape<kFeatures, Source>.resident)
     medium_backward(Sweep<kFeatures> sweep, Source source, OwnGradients grads) {
   if (!ptx::has_tf32()) return;
   const OwnPoints<kFeatures> own(sweep);
@@ -188,7 +79,10 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<kFeatures, Source>)
 
   const auto visit = [&](const OtherPanel<kFeatures>& panel) {
     Square<float> pulls;  // the incoming gradient, until it is multiplied by the pulls
-    if constexpr (!Source::kLinear) pulls = source.template load<side>(own, panel);
+    if constexpr (!Source::kLinear) {
+      pulls = source.grad_out.load(
+          [&](const auto& stored) { return load_pairs<side>(stored, own.first, panel.first); });
+    }
     unsigned close;
     Square<float> square = own.distances(panel, close);
     if constexpr (Source::kLinear) pulls = own_outputs.times(panel.outputs);
@@ -239,11 +133,12 @@ void sweep_both_sides(const Device& device, const Pairs<float>& pairs, Source so
                       Matrix<const float> grad_out = {}, Matrix<const float> weights = {},
                       Matrix<float> grad_weights = {}) {
   with_padded_features(pairs, [&](auto size) {
-    constexpr int kFeatures = decltype(size)::value, kResident = kResidentBlocks<kFeatures, Source>;
+    constexpr int kFeatures = decltype(size)::value;
+    constexpr BlockShape shape = kShape<kFeatures, Source>;
     using Shared = SweepShared<kFeatures, Source::kLinear>;
     const Panels<kFeatures> panels(device, pairs, grad_out, weights);
-    const Sweep<kFeatures> rows(device, panels.x, panels.centers, pairs.radial, kResident);
-    const Sweep<kFeatures> centers(device, panels.centers, panels.x, pairs.radial, kResident);
+    const Sweep<kFeatures> rows(device, panels.x, panels.centers, pairs.radial, shape);
+    const Sweep<kFeatures> centers(device, panels.centers, panels.x, pairs.radial, shape);
     const PairSums<float> sums(device, pairs, grads, rows.parts(), centers.parts(), write, write);
     const PartialSums<float> weight_sums(device, grad_weights, centers.parts());
     if constexpr (Source::kLinear) source.grad_weights = weight_sums.sink();

@@ -5,7 +5,7 @@ namespace shallow_ext::cuda {
 namespace {
 
 template <int kFeatures>
-constexpr int kResidentBlocks = kFeatures <= 64 ? 2 : 1;
+constexpr BlockShape kShape = kFeatures <= 64 ? BlockShape{8, 2} : BlockShape{4, 3};
 
 template <int kFeatures>
 __device__ __forceinline__ Square<float> values_of(const OwnPoints<kFeatures>& rows, Radial radial,
@@ -17,19 +17,47 @@ __device__ __forceinline__ Square<float> values_of(const OwnPoints<kFeatures>& r
 }
 
 template <int kFeatures>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks<kFeatures>)
+struct ForwardShared {
+  SweepShared<kFeatures, false> sweep;
+  Quad<float> tiles[kShape<kFeatures>.warps][kWarpPoints][kPanelPoints / 4 + 1];
+
+  // Gives each lane one centre and all 16 rows. Where rows are not aligned for quads, a warp then
+  // still writes one piece of memory at a time.
+  __device__ __forceinline__ Square<float> by_column(const Square<float>& values) {
+    auto& tile = tiles[warp_index()];
+    __syncwarp();
+    SHALLOW_FOUR(r) tile[2 * lane_row() + r / 2][r % 2 * 4 + lane_column()] = values[r];
+    __syncwarp();
+    Square<float> column;
+    SHALLOW_SQUARE(r, k) column[r][k] = tile[4 * r + k][lane_index() / 4][lane_index() % 4];
+    return column;
+  }
+};
+
+template <int kFeatures>
+__global__ void __launch_bounds__(kShape<kFeatures>.warps* kWarp, kShape<kFeatures>.resident)
     medium_forward(Sweep<kFeatures> sweep, StoredMatrix<float> out) {
   if (!ptx::has_tf32()) return;
   const OwnPoints<kFeatures> rows(sweep);
   const auto visit = [&](const OtherPanel<kFeatures>& panel) {
-    const int64_t center = panel.first + 4 * lane_column();
-    out.store(values_of(rows, sweep.radial, panel), [&](const auto& matrix, const auto& square) {
-      if (!rows.is_at_edge(panel) && matrix.is_packed()) {
-        auto* const corner = matrix.data + rows.first * matrix.row_stride + center;
+    const Square<float> values = values_of(rows, sweep.radial, panel);
+    const int64_t top = sweep.first_of_warp();
+    const bool whole =
+        top + kWarpPoints <= out.layout.rows && panel.first + kPanelPoints <= out.layout.columns;
+    if (whole && out.is_packed()) {
+      return out.store(values, [&](const auto& matrix, const auto& square) {
+        auto* const corner = matrix.at(rows.first, panel.first + 4 * lane_column());
         SHALLOW_FOUR(r)
         store_whole_quad(square[r], corner + r / 2 * matrix.row_stride + r % 2 * 16);
-      } else {
-        SHALLOW_FOUR(r) matrix.store(rows.first + r / 2, center + r % 2 * 16, square[r]);
+      });
+    }
+    out.store(block_shared<ForwardShared<kFeatures>>().by_column(values), [&](const auto& matrix,
+                                                                              const auto& column) {
+      const int64_t center = panel.first + lane_index();
+      const int count = center < matrix.columns ? int(least(matrix.rows - top, kWarpPoints)) : 0;
+      auto* const first = matrix.at(top, center);
+      SHALLOW_SQUARE(r, k) {
+        if (4 * r + k < count) first[(4 * r + k) * matrix.row_stride] = column[r][k];
       }
     });
   };
@@ -37,7 +65,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<kFeatures>)
 }
 
 template <int kFeatures>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks<kFeatures>)
+__global__ void __launch_bounds__(kShape<kFeatures>.warps* kWarp, kShape<kFeatures>.resident)
     medium_linear(Sweep<kFeatures> sweep, const float* bias, Sink<float> out) {
   if (!ptx::has_tf32()) return;
   const OwnPoints<kFeatures> rows(sweep);
@@ -60,9 +88,9 @@ void run_medium(const Device& device, const RbfForward<float>& args) {
     constexpr int kFeatures = decltype(size)::value;
     const Panels<kFeatures> panels(device, args.pairs);
     const Sweep<kFeatures> sweep(device, panels.x, panels.centers, args.pairs.radial,
-                                 kResidentBlocks<kFeatures>);
-    launch<SweepShared<kFeatures, false>>(device, sweep.grid(), medium_forward<kFeatures>, sweep,
-                                          StoredMatrix<float>::of(args));
+                                 kShape<kFeatures>);
+    launch<ForwardShared<kFeatures>>(device, sweep.grid(), medium_forward<kFeatures>, sweep,
+                                     StoredMatrix<float>::of(args));
   });
 }
 
@@ -75,7 +103,7 @@ void run_medium(const Device& device, const RbfLinearForward<float>& args) {
       constexpr int kFeatures = decltype(size)::value;
       const Panels<kFeatures> panels(device, pairs, {}, weights.columns_in(outputs));
       const Sweep<kFeatures> sweep(device, panels.x, panels.centers, pairs.radial,
-                                   kResidentBlocks<kFeatures>);
+                                   kShape<kFeatures>);
       const PartialSums<float> out(
           device, row_major(args.out, pairs.rows, args.outputs).columns_in(outputs), sweep.parts());
       launch<SweepShared<kFeatures, true>>(device, sweep.grid(), medium_linear<kFeatures>, sweep,

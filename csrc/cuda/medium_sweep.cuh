@@ -14,7 +14,7 @@ namespace shallow_ext::cuda {
 namespace {
 
 constexpr int kWarpPoints = 16;
-constexpr int kBlockPoints = kWarps * kWarpPoints;
+
 // Panels that are summed in registers, before rounding errors could mount up.
 constexpr int kRunPanels = 64;
 
@@ -34,30 +34,39 @@ __device__ __forceinline__ Split<2> load_split(const Words* row_of_lane) {
   return {{words[0], words[1]}, {words[2], words[3]}};
 }
 
-// A block for every kBlockPoints own points and every part of the others.
+// The warps of a block, and the blocks that a multiprocessor holds.
+struct BlockShape {
+  int warps, resident;
+};
+
+// Blocks divide the own points, the parts of the others, and for wide points the features.
 template <int kFeatures>
 struct Sweep {
   Side<kFeatures> own, others;
   Radial radial;
   int64_t part_panels;
-  Divisor own_blocks;
+  int warps;
+  Divisor own_blocks, chunks;
 
   Sweep(const Device& device, const Side<kFeatures>& own, const Side<kFeatures>& others,
-        Radial radial, int resident)
+        Radial radial, BlockShape shape)
       : own(own),
         others(others),
         radial(radial),
-        own_blocks(ceil_div(own.given.rows, kBlockPoints)) {
+        warps(shape.warps),
+        own_blocks(ceil_div(own.given.rows, warps * kWarpPoints)),
+        chunks(ceil_div(own.given.columns, kFeatures)) {
     part_panels =
-        steps_per_part(own_blocks.value(), others.panels(), resident * device.multiprocessors);
+        steps_per_part(blocks_per_part(), others.panels(), shape.resident * device.multiprocessors);
   }
 
   int64_t parts() const { return ceil_div(others.panels(), part_panels); }
-  Grid grid() const { return {own_blocks.value() * parts()}; }
+  int64_t blocks_per_part() const { return int64_t(own_blocks.value()) * chunks.value(); }
+  Grid grid() const { return {blocks_per_part() * parts(), warps * kWarp}; }
 
-  __device__ __forceinline__ unsigned part() const { return blockIdx.x / own_blocks; }
+  __device__ __forceinline__ unsigned part() const { return blockIdx.x / chunks / own_blocks; }
   __device__ __forceinline__ int64_t first_of_warp() const {
-    return int64_t(blockIdx.x % own_blocks) * kBlockPoints + warp_index() * kWarpPoints;
+    return (int64_t(blockIdx.x / chunks % own_blocks) * warps + warp_index()) * kWarpPoints;
   }
 };
 
@@ -84,7 +93,7 @@ struct OtherPanel {
 template <class Item>
 __device__ __forceinline__ void copy_items(Item* shared, const Item* global, int count) {
 #pragma unroll 2
-  for (int n = threadIdx.x; n < count * int(sizeof(Item) / sizeof(Words)); n += kThreads) {
+  for (int n = threadIdx.x; n < count * int(sizeof(Item) / sizeof(Words)); n += blockDim.x) {
     ptx::copy_async(reinterpret_cast<Words*>(shared) + n,
                     reinterpret_cast<const Words*>(global) + n);
   }
@@ -209,12 +218,12 @@ class OwnPoints {
     return square;
   }
 
+ private:
   __device__ __forceinline__ bool is_at_edge(const OtherPanel<kFeatures>& panel) const {
     return panel.first + kPanelPoints > sweep_.others.given.rows ||
            first + 2 > sweep_.own.given.rows;
   }
 
- private:
   __device__ __forceinline__ const PointPanel<kFeatures>& panel() const {
     return sweep_.own.points[panel_index()];
   }

@@ -33,6 +33,10 @@ struct StoredMatrix {
     return {is_native() ? cut(retyped<T>(layout)) : cut(retyped<uint16_t>(layout)), storage};
   }
 
+  __device__ __forceinline__ bool is_packed() const {
+    return is_native() ? retyped<T>(layout).is_packed() : retyped<uint16_t>(layout).is_packed();
+  }
+
   // read(matrix) gives a square of the elements as they are stored.
   template <class Read>
   __device__ __forceinline__ Square<T> load(const Read& read) const {

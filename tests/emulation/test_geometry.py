@@ -30,7 +30,8 @@ def test_every_shape_fills_the_chip(h100, rows, centers, features):
     launches, _ = train_rbf_linear(h100, (rows, centers, features), 1)
     sweeps = [launch for launch in launches if launch.kernel.startswith(("narrow_", "wide_"))]
     assert sweeps
-    assert all(launch.blocks >= MULTIPROCESSORS for launch in sweeps), sweeps
+    # One wave that is all but full beats two.
+    assert all(launch.blocks >= 0.95 * MULTIPROCESSORS for launch in sweeps), sweeps
 
 
 def test_a_million_rows_against_ten_thousand_centres_take_little_scratch(h100):

@@ -96,6 +96,12 @@ def test_few_features_with_many_outputs_in_several_slabs(quick_gpu):
     check_rbf_linear(quick_gpu, inputs, *output_layer(inputs, 33))
 
 
+def test_wide_sweeps_in_several_slabs(quick_gpu):
+    quick_gpu.settings.multiprocessors = 1
+    check_rbf(quick_gpu, points(300, 270, 129))
+    assert sum(launch.kernel == "wide_panels" for launch in quick_gpu.launches) > 1
+
+
 def test_wide_inputs_in_several_slabs(gpu):
     gpu.settings.multiprocessors = 1
     inputs = points(260, 131, 9, torch.float64)

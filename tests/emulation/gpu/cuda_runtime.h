@@ -20,6 +20,8 @@
 
 inline void __syncthreads(int site = __builtin_LINE()) { emulation::synchronize_block(site); }
 
+inline void __syncwarp(int site = __builtin_LINE()) { emulation::synchronize_warp(site); }
+
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source, int site = __builtin_LINE()) {
   using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;

@@ -2,7 +2,7 @@
 // lockstep.
 //
 // This file is compiled without instrumentation. ThreadSanitizer sees each fibre as a thread, and
-// is told of no ordering but CUDA's own: barriers within a block, and the ends of a kernel.
+// is told of no ordering but CUDA's own: barriers within a block or warp, and the ends of a kernel.
 #include "scheduler.h"
 
 #include <sys/mman.h>
@@ -60,7 +60,7 @@ struct Multiprocessor {
   Fibre fibres[kMostThreads];
   alignas(16) uint64_t shared[2 * kMostSharedBytes / 8];  // the second half is a red zone
   // Addresses for ThreadSanitizer. Two take turns, so that an early thread orders no late one.
-  uint64_t barrier_order[2], block_order[2];
+  uint64_t barrier_order[2], block_order[2], warp_order[kMostThreads / kLanes][2];
   unsigned blocks_run;
 } multiprocessors[3];
 
@@ -232,6 +232,14 @@ void synchronize_block(int site) {
     ready_all_threads();
   }
   leave();
+  acquire(order);
+}
+
+void synchronize_warp(int site) {
+  const unsigned warp = threadIdx.x / kLanes;
+  uint64_t* order = &block.multiprocessor->warp_order[warp][block.warps[warp].meeting.round % 2];
+  release(order);
+  meet_warp(~0u, site, nullptr, 0);
   acquire(order);
 }
 

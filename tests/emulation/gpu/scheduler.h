@@ -34,6 +34,7 @@ void* shared_memory();
 
 // `site` is the line of the call: all the threads concerned must come to the same one.
 void synchronize_block(int site);
+void synchronize_warp(int site);
 
 // These pass values between lanes. As on a GPU, they do not order memory.
 uint64_t shuffle(unsigned mask, uint64_t value, int source, int site);
