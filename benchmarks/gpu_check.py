@@ -6,6 +6,7 @@ torch and installs nothing. `--device cpu` rehearses it without a GPU.
 
 import argparse
 import datetime
+import importlib.util
 import os
 import re
 import shutil
@@ -54,22 +55,27 @@ def run(stage: Stage, limit: float, environment: dict[str, str]) -> tuple[str, s
 
 def stages(device: str, out: Path) -> list[Stage]:
     python = [sys.executable, "-u"]
-    # The files with kernels under test. The rest need packages that a GPU machine may lack.
+    # The files with kernels under test.
     folders = [
         "tests/functional",
-        "tests/layers/test_rbm.py",
+        "tests/layers",
+        "tests/recommender",
         "tests/training/test_trainer.py",
-        "tests/ops/test_gpu.py",
-        "tests/ops/test_safety.py",
+        "tests/ops",
     ]
     chosen = "cuda or test_gpu" if device == "cuda" else "not baseline and not avx2"
+    workers = ["-n", "6"] if device == "cuda" and importlib.util.find_spec("xdist") else []
     small = [*python, "-m", SMALL_CASES, device]
     sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
     timing = [*python, "-m", "benchmarks", "--device", device, "--rounds", "5"]
     return [
         Stage("build", [*python, "setup.py", "-q", "egg_info", "build_ext", "--inplace"], 130),
         Stage("small cases", small, 20),
-        Stage("tests", [*python, "-m", "pytest", "-q", "--tb=short", "-k", chosen, *folders], 110),
+        Stage(
+            "tests",
+            [*python, "-m", "pytest", "-q", "--tb=short", *workers, "-k", chosen, *folders],
+            110,
+        ),
         *(
             Stage(
                 tool,

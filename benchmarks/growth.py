@@ -1,6 +1,7 @@
 """How time and memory grow when one size of a job grows tenfold."""
 
 import tempfile
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -60,6 +61,7 @@ def _cost(job: Job) -> tuple[float, float]:
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", "Sparse CSR")
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         jobs: dict[str, tuple[Callable[..., Job], dict[str, int]]] = {

@@ -47,12 +47,12 @@ def _resident(field: str) -> float:
 
 def peak_bytes(run: Callable[[], Any], device: str) -> float:
     """How far one call raises the memory in use, its outputs included. NaN off Linux."""
-    gc.collect()
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         run()
         return torch.cuda.max_memory_allocated() - before
+    gc.collect()
     with contextlib.suppress(OSError, AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
