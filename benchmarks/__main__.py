@@ -20,7 +20,7 @@ SUITES = {
     "rbf_linear": "rbf.network_cases",
     "gibbs": "gibbs.cases",
     "kernels": "rbf.kernel_cases",
-    "second_order": "rbf.second_order_cases",
+    "second_order": "second_order.cases",
     "training": "training.cases",
     "interfaces": "interfaces.cases",
     "sweep": "sweep.cases",

@@ -133,34 +133,3 @@ def kernel_cases(device: str) -> Iterator[Case]:
             found = case(sizes, given, True, gaussian, kernel=kernel)
             found.work, found.error = f"{found.work}, {kernel}", None
             yield found
-
-
-def _laplacian_step(layer: peers.Layer, given: list[Tensor]) -> tuple[Tensor, ...]:
-    x, centers, sigmas, weight, _ = leaves = [tensor.detach().requires_grad_() for tensor in given]
-    (slopes,) = torch.autograd.grad(
-        (layer(x, centers, sigmas) @ weight.t()).sum(), x, create_graph=True
-    )
-    second = (torch.autograd.grad(column.sum(), x, create_graph=True)[0] for column in slopes.t())
-    laplacian = sum(row[:, d] for d, row in enumerate(second))
-    return torch.autograd.grad(laplacian.square().mean(), leaves[1:4])
-
-
-def _penalty_step(layer: peers.Layer, given: list[Tensor]) -> tuple[Tensor, ...]:
-    x, centers, sigmas, weight, _ = leaves = [tensor.detach().requires_grad_() for tensor in given]
-    (slopes,) = torch.autograd.grad(
-        (layer(x, centers, sigmas) @ weight.t()).sum(), x, create_graph=True
-    )
-    return torch.autograd.grad(slopes.square().mean(), leaves[1:4])
-
-
-def second_order_cases(device: str) -> Iterator[Case]:
-    """torch.cdist and torch.compile have no second derivative, so they are not here."""
-    layers = {OURS: functional.rbf, "textbook": peers.textbook, "product": peers.product}
-    for work, step, sizes in [
-        ("Laplacian loss", _laplacian_step, (256, 64, 2)),
-        ("Laplacian loss", _laplacian_step, (4096, 512, 2)),
-        ("gradient penalty", _penalty_step, (2048, 256, 32)),
-    ]:
-        given = inputs(device, *sizes, 1)
-        runners = {name: partial(step, layer, given) for name, layer in layers.items()}
-        yield Case(work, "N {}, K {}, D {}".format(*sizes), runners)

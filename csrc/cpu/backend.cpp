@@ -70,6 +70,13 @@ struct Backend {
     kernels<T>().rbf_backward(args, points);
   }
   template <class T>
+  void run(const RbfDirectional<T>& args, const StoredPoints& points) {
+    if (args.derivative) {
+      prefer_huge_pages(args.derivative, args.pairs.rows * args.pairs.centers * sizeof(T));
+    }
+    kernels<T>().rbf_directional(args, points);
+  }
+  template <class T>
   void run(const RbfLinearForward<T>& args, const StoredPoints& points) {
     kernels<T>().rbf_linear_forward(args, points);
   }
@@ -168,9 +175,52 @@ struct shallow_ext::RbfBridge<shallow_ext::cpu::Backend> {
 };
 
 namespace shallow_ext::cpu {
+namespace {
+
+std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_directional(Tensor grad, Tensor x, Tensor centers,
+                                                           Tensor sigmas, std::string kernel,
+                                                           OptionalTensor move_x,
+                                                           OptionalTensor move_centers,
+                                                           OptionalTensor move_sigmas,
+                                                           OptionalTensor more_x, int64_t wanted) {
+  using Bridge = RbfBridge<Backend>;
+  const PairTensors in(Bridge::converted, x, centers, sigmas, radial_named(kernel));
+  grad = in.per_pair("grad", grad);
+  if (move_x) move_x = in.input("move_x", *move_x, shape_of(x));
+  if (move_centers) move_centers = in.input("move_centers", *move_centers, shape_of(centers));
+  if (move_sigmas) move_sigmas = in.input("move_sigmas", *move_sigmas, shape_of(sigmas));
+  const int64_t more = more_x && more_x->dim() ? more_x->size(0) : 0;
+  if (more_x) {
+    if (more < 1 || more >= kMostMoves || move_centers || move_sigmas) {
+      refuse("more_x must stack 1 to " + std::to_string(kMostMoves - 1) +
+             " moves, and only x may move with it");
+    }
+    Shape stacked = shape_of(x);
+    stacked.insert(stacked.begin(), more);
+    more_x = in.input("more_x", *more_x, stacked);
+  }
+  const GradientTensors grads(in, wanted, !in.empty());
+  const Tensor derivative = in.gradient(wanted & 8, extended(in.leading, in.centers), true);
+  if (!in.empty() && (wanted & 15)) {
+    with_scalar(in.computed.type, [&](auto zero) {
+      using T = decltype(zero);
+      RbfDirectional<T> args{
+          in.pairs<T>(),         stored(grad, in),          int(1 + more),
+          {readable<T>(move_x)}, readable<T>(move_centers), readable<T>(move_sigmas),
+          grads.pointers<T>(),   writable<T>(derivative)};
+      for (int i = 0; i < more; ++i) args.move_x[1 + i] = readable<T>(more_x) + i * x.numel();
+      Bridge::run(in, args);
+    });
+  }
+  return {in.narrowed(grads.x), in.narrowed(grads.positions), in.narrowed(grads.sigmas),
+          in.narrowed(derivative)};
+}
+
+}  // namespace
 
 STABLE_TORCH_LIBRARY_IMPL(shallow_ext, CPU, m) {
   register_operators<Backend>(m);
+  m.impl("rbf_directional", TORCH_BOX(&rbf_directional));
   m.impl("dense_update", TORCH_BOX(&dense_update));
 }
 

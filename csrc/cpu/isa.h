@@ -3,6 +3,7 @@
 // Whatever other files may also define is included before the target is switched, and whatever
 // follows is in an anonymous namespace. Otherwise the linker could hand the baseline an AVX-512
 // copy.
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -30,6 +31,7 @@ SHALLOW_PRAGMA(GCC target(SHALLOW_TARGET))
 #endif
 #endif
 
+#include "cpu/rbf/directional.h"
 #include "cpu/rbf/rbf.h"
 #include "cpu/rbf/rbf_linear.h"
 #include "cpu/rbm/chain.h"
@@ -44,10 +46,17 @@ SHALLOW_PRAGMA(GCC target(SHALLOW_TARGET))
 namespace shallow_ext::cpu {
 
 template <class T>
-static constexpr Kernels<T> kKernels = {
-    rbf_forward<T>,  rbf_backward<T>,    rbf_linear_forward<T>, rbf_linear_backward<T>,
-    chain<T>,        draw_visible<T>,    catch_up<T>,           update<T>,
-    dense_update<T>, transpose_matrix<T>};
+static constexpr Kernels<T> kKernels = {rbf_forward<T>,
+                                        rbf_backward<T>,
+                                        rbf_directional<T>,
+                                        rbf_linear_forward<T>,
+                                        rbf_linear_backward<T>,
+                                        chain<T>,
+                                        draw_visible<T>,
+                                        catch_up<T>,
+                                        update<T>,
+                                        dense_update<T>,
+                                        transpose_matrix<T>};
 
 const KernelSet SHALLOW_KERNEL_SET = {kKernels<float>, kKernels<double>, widen_array, narrow_array};
 

@@ -21,6 +21,21 @@ struct StoredPoints {
   StoredMatrix x, positions;
 };
 
+// Enough for a loss on fourth derivatives.
+constexpr int kMostMoves = 4;
+
+// The gradients of Σ grad · (the derivative of the activations along each of some moves).
+template <class T>
+struct RbfDirectional {
+  Pairs<T> pairs;
+  StoredMatrix grad;  // rows × centers
+  int moves;
+  // Shaped like what they move, or null for what stays still. With several moves, only x moves.
+  const T *move_x[kMostMoves], *move_positions, *move_sigmas;
+  PairGradients<T> grads;
+  T* derivative;  // rows × centers: the gradient in `grad`, or null
+};
+
 template <class T>
 struct Phase {
   int64_t rows;
@@ -43,6 +58,7 @@ template <class T>
 struct Kernels {
   void (*rbf_forward)(const RbfForward<T>&, const StoredPoints&);
   void (*rbf_backward)(const RbfBackward<T>&, const StoredPoints&);
+  void (*rbf_directional)(const RbfDirectional<T>&, const StoredPoints&);
   void (*rbf_linear_forward)(const RbfLinearForward<T>&, const StoredPoints&);
   void (*rbf_linear_backward)(const RbfLinearBackward<T>&, const StoredPoints&);
   bool (*chain)(const Chain<T>&);  // false if it met a masked value above 1

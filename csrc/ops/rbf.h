@@ -70,6 +70,12 @@ class PairTensors {
     return widened(tensor);
   }
 
+  // An input with a number for each pair, as a matrix. It keeps its strides if it can.
+  Tensor per_pair(const char* name, const Tensor& tensor) const {
+    given.require(name, tensor, "x", extended(leading, centers));
+    return tensor.dim() == 2 ? tensor : torch::stable::reshape(tensor, {rows, centers});
+  }
+
   // Contiguous, and in the type that kernels compute in.
   Tensor widened(const Tensor& tensor) const {
     return given.type == computed.type ? packed(tensor) : convert_(tensor, given, computed);
@@ -215,10 +221,9 @@ struct RbfOps {
 
   static std::tuple<Tensor, Tensor, Tensor> backward(Tensor grad, const PairTensors& in,
                                                      int64_t wanted) {
-    in.given.require("grad", grad, "x", extended(in.leading, in.centers));
+    grad = in.per_pair("grad", grad);
     const GradientTensors grads(in, wanted, !in.empty());
     if (!in.empty() && (wanted & 7)) {
-      if (grad.dim() != 2) grad = torch::stable::reshape(grad, {in.rows, in.centers});
       with_scalar(in.computed.type, [&](auto zero) {
         using T = decltype(zero);
         Bridge::run(in, RbfBackward<T>{in.pairs<T>(), grad.const_data_ptr(), grad.stride(0),

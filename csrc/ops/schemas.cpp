@@ -8,6 +8,13 @@ STABLE_TORCH_LIBRARY(shallow_ext, m) {
   m.def(
       "rbf_backward(Tensor grad, Tensor x, Tensor centers, Tensor sigmas, str kernel, "
       "Tensor? distances, int wanted) -> (Tensor, Tensor, Tensor)");
+  // CPU only. As `rbf_backward`, but of the activations' derivative along a move of the three
+  // inputs, and then along each move of x that `more_x` stacks. That derivative is the fourth
+  // result.
+  m.def(
+      "rbf_directional(Tensor grad, Tensor x, Tensor centers, Tensor sigmas, str kernel, "
+      "Tensor? move_x, Tensor? move_centers, Tensor? move_sigmas, Tensor? more_x, int wanted) "
+      "-> (Tensor, Tensor, Tensor, Tensor)");
   m.def("squared_distances(Tensor x, Tensor centers) -> Tensor");
   m.def(
       "squared_distances_backward(Tensor grad, Tensor x, Tensor centers, int wanted) "

@@ -13,21 +13,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shallow_ext._ops.graph import asked_for
+from shallow_ext._ops.graph import Gradients, as_bits, asked_for, only
 from shallow_ext._ops.library import ops
 
 _pull = ops.squared_distances_backward.default
 
 
-_Pair = tuple[Tensor | None, Tensor | None]
+def _pulled(weights: Tensor, x: Tensor, centers: Tensor, needs: Sequence[bool]) -> Gradients:
+    return tuple(only(needs, _pull(weights, x, centers, as_bits(needs))))
 
 
-def _pulled(weights: Tensor, x: Tensor, centers: Tensor, needs: Sequence[bool]) -> _Pair:
-    grad_x, grad_centers = _pull(weights, x, centers, needs[0] + 2 * needs[1])
-    return grad_x if needs[0] else None, grad_centers if needs[1] else None
-
-
-def _pull_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> _Pair:
+def _pull_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> Gradients:
     """One of the points may be None, which stands for zeros."""
     if not any(needs):
         return None, None
@@ -71,7 +67,7 @@ def _products(x: Tensor, c: Tensor, y: Tensor | None, d: Tensor | None) -> Tenso
 
 class _Pull(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weights: Tensor, x: Tensor, centers: Tensor, needs: Any) -> _Pair:
+    def forward(ctx: Any, weights: Tensor, x: Tensor, centers: Tensor, needs: Any) -> Gradients:
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(weights, x, centers)
         return _pulled(weights, x, centers, needs)
@@ -108,7 +104,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     points = ctx.saved_tensors
     # While torch.compile traces this, the pass that is running is not the one that will be.
     needs = ctx.needs_input_grad if torch.compiler.is_compiling() else asked_for(ctx, points)
-    return _pull_if(needs, grad, *points)
+    return tuple(_pull_if(needs, grad, *points))
 
 
 squared_distances = ops.squared_distances.default

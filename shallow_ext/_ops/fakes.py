@@ -46,6 +46,7 @@ _FAKES: dict[Any, Any] = {
     ops.squared_distances: _rbf,
     ops.rbf_linear: _rbf_linear,
     ops.rbf_backward: lambda *args: _gradients(args[-1], *args[1:4]),
+    ops.rbf_directional: lambda *args: _gradients(args[-1], *args[1:4], args[0]),
     ops.squared_distances_backward: lambda *args: _gradients(args[-1], *args[1:3]),
     ops.rbf_linear_backward: lambda *args: _gradients(args[-1], *args[1:5]),
     ops.gibbs: lambda v, *rest: (v.new_empty(v.shape), *_hidden_pair(v, *rest)),

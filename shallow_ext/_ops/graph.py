@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
+
+Gradients = Sequence[Tensor | None]
 
 _will_run = torch._C._will_engine_execute_node
 
@@ -19,3 +22,16 @@ def asked_for(ctx: Any, inputs: Sequence[Any]) -> list[bool]:
     """Like `needs_input_grad`, but `autograd.grad(y, x)` asks for x alone, not the parameters."""
     edges = iter(ctx.next_functions)  # one for each tensor
     return [tensor is not None and _is_asked_for(next(edges)[0]) for tensor in inputs]
+
+
+def as_bits(needs: Sequence[bool]) -> int:
+    """The `wanted` of a backward operator."""
+    bits = 0
+    for needed in reversed(needs):
+        bits += bits + needed
+    return bits
+
+
+def only(needs: Sequence[bool], gradients: Sequence[Tensor]) -> Gradients:
+    """With None for what a backward operator left empty."""
+    return [one if needed else None for one, needed in zip(gradients, needs, strict=False)]

@@ -4,17 +4,16 @@ Each operator's derivative is registered, which torch.compile and torch.export n
 through an autograd.Function with the same backward pass, because that halves the overhead.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from shallow_ext._ops.distances import squared_distances
-from shallow_ext._ops.graph import asked_for
+from shallow_ext._ops.graph import Gradients, as_bits, asked_for, only
+from shallow_ext._ops.higher_order import gradients
 from shallow_ext._ops.library import ops
-from shallow_ext.reference.rbf import rbf_linear_over, rbf_over
+from shallow_ext.reference.precision import widened
 
 _rbf, _rbf_backward = ops.rbf.default, ops.rbf_backward.default
 _rbf_linear, _rbf_linear_backward = ops.rbf_linear.default, ops.rbf_linear_backward.default
@@ -24,41 +23,14 @@ _is_grad_enabled = torch.is_grad_enabled
 _any_requires_grad = torch._C._any_requires_grad
 
 
-def _gradients_with_graph(
-    function: Callable[..., Tensor], inputs: Sequence[Tensor], needs: Sequence[bool], grad: Tensor
-) -> list[Tensor | None]:
-    """For `create_graph=True`: autograd's own gradients of an unfused form of the function."""
-    # Fresh views keep each gradient partial, even if one input was computed from another.
-    inputs = [tensor.view_as(tensor) for tensor in inputs]
-    wanted = [tensor for tensor, needed in zip(inputs, needs, strict=False) if needed]
-    if not wanted:
-        return [None] * len(inputs)
-    with torch.autocast(grad.device.type, enabled=False):
-        out = function(*inputs)
-        found = iter(torch.autograd.grad(out, wanted, grad, create_graph=True))
-    return [next(found) if needed else None for needed in needs[: len(inputs)]]
-
-
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, centers, sigmas, distances = ctx.saved_tensors
-    needs = ctx.needs_input_grad
     if _is_grad_enabled():
-        grads = _gradients_with_graph(
-            partial(rbf_over, squared_distances, kernel=ctx.kernel),
-            (x, centers, sigmas),
-            asked_for(ctx, (x, centers, sigmas)),
-            grad,
-        )
-        return *grads, None, None
-    wanted = needs[0] + 2 * needs[1] + 4 * needs[2]
-    grads = _rbf_backward(grad, x, centers, sigmas, ctx.kernel, distances, wanted)
-    return (
-        grads[0] if needs[0] else None,
-        grads[1] if needs[1] else None,
-        grads[2] if needs[2] else None,
-        None,
-        None,
-    )
+        needs = asked_for(ctx, (x, centers, sigmas))
+        return *gradients(ctx.kernel, (x, centers, sigmas, grad), (), needs), None, None
+    needs = ctx.needs_input_grad[:3]
+    found = _rbf_backward(grad, x, centers, sigmas, ctx.kernel, distances, as_bits(needs))
+    return *only(needs, found), None, None
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None) -> None:
@@ -76,19 +48,29 @@ class _Rbf(torch.autograd.Function):
     backward = staticmethod(_backward)  # type: ignore[assignment]
 
 
+def _linear_gradients_with_graph(ctx: Any, grad: Tensor) -> Gradients:
+    """As for the two layers in turn. Autograd narrows each gradient to its input's dtype."""
+    inputs = ctx.saved_tensors
+    *needs, needs_weight = asked_for(ctx, inputs)
+    x, centers, sigmas, weight, grad = map(widened, (*inputs, grad))
+    found: Gradients = [None] * 3
+    with torch.autocast(grad.device.type, enabled=False):
+        if any(needs):
+            found = gradients(ctx.kernel, (x, centers, sigmas, grad @ weight), (), needs)
+        if not needs_weight:
+            return *found, None
+        leading = list(range(grad.dim() - 1))
+        values = rbf(x, centers, sigmas, ctx.kernel)
+        return *found, torch.tensordot(grad, values, (leading, leading))
+
+
 def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    inputs, needs = ctx.saved_tensors, ctx.needs_input_grad
+    needs = ctx.needs_input_grad
     if _is_grad_enabled():
-        grads = _gradients_with_graph(
-            partial(rbf_linear_over, squared_distances, bias=None, kernel=ctx.kernel),
-            inputs,
-            asked_for(ctx, inputs),
-            grad,
-        )
+        grads = _linear_gradients_with_graph(ctx, grad)
     else:
-        wanted = needs[0] + 2 * needs[1] + 4 * needs[2] + 8 * needs[3]
-        found = _rbf_linear_backward(grad, *inputs, ctx.kernel, wanted)
-        grads = [one if needed else None for one, needed in zip(found, needs, strict=False)]
+        found = _rbf_linear_backward(grad, *ctx.saved_tensors, ctx.kernel, as_bits(needs[:4]))
+        grads = only(needs, found)
     # Autograd sums a gradient down to its input's shape.
     return *grads, grad if needs[4] else None, None
 

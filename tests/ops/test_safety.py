@@ -29,6 +29,14 @@ def valid_calls(device):
     return [
         (ops.rbf, [x, c, s, "gaussian", pairs]),
         (ops.rbf_backward, [pairs, x, c, s, "gaussian", pairs, 7]),
+        *(
+            [
+                (ops.rbf_directional, [pairs, x, c, s, "cubic", *moves, 15])
+                for moves in ([x, c, s, None], [x, None, None, x[None]])
+            ]
+            if device == "cpu"
+            else []
+        ),
         (ops.squared_distances_backward, [pairs, x, c, 3]),
         (ops.rbf_linear, [x, c, s, w, bias, "cubic"]),
         (ops.rbf_linear_backward, [x.new_ones(6, 2), x, c, s, w, "linear", 15]),

@@ -47,6 +47,11 @@ def test_opcheck(device):
         (ops.squared_distances, leaves[:2]),
         (ops.rbf_backward, (x.new_ones(6, 5), x, c, s, "gaussian", None, 5)),
         (ops.rbf_linear_backward, (bias.expand(6, 2), x, c, s, w, "linear", 10)),
+        *(
+            [(ops.rbf_directional, (x.new_ones(6, 5), x, c, s, "cubic", x, c, None, None, 11))]
+            if device == "cpu"
+            else []
+        ),
         (ops.squared_distances_backward, (x.new_ones(6, 5), x, c, 3)),
         (ops.gibbs, (v, None, None, W, a, b, None, key, None, 2, -1.0)),
         (ops.gibbs, (*rows, W, a, b, W, key, None, 2, 0.0)),

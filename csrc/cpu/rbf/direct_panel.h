@@ -32,6 +32,38 @@ SHALLOW_INLINE void pull_feature(const T* x, int64_t x_pitch, const T* positions
   if constexpr (for_x) add_sums<T, rows>(sums, row_sums);
 }
 
+// Rows of points, and centres with one row per feature.
+template <class T>
+struct PanelPoints {
+  Rows<const T> x, positions;
+
+  PanelPoints at(int64_t row, int64_t column) const {
+    return {x.at(row, 0), positions.at(0, column)};
+  }
+};
+
+// out[i][j] = (x[i] - c[j]) · (y[i] - d[j]), where y and d are the points of `moves`.
+template <int rows, int vectors, bool centers_move, class T>
+SHALLOW_INLINE void project_tile(PanelPoints<T> points, PanelPoints<T> moves, int64_t features,
+                                 Rows<T> out) {
+  Vec<T> sums[rows][vectors] = {};
+  for (int64_t d = 0; d < features; ++d) {
+    SHALLOW_UNROLL
+    for (int i = 0; i < rows; ++i) {
+      const Vec<T> x = splat(points.x[i][d]), y = splat(moves.x[i][d]);
+      SHALLOW_UNROLL
+      for (int v = 0; v < vectors; ++v) {
+        const Vec<T> move = centers_move ? y - load(moves.positions[d] + v * kLanes<T>) : y;
+        sums[i][v] += (x - load(points.positions[d] + v * kLanes<T>)) * move;
+      }
+    }
+  }
+  SHALLOW_UNROLL
+  for (int i = 0; i < rows * vectors; ++i) {
+    store(out[i / vectors] + i % vectors * kLanes<T>, sums[i / vectors][i % vectors]);
+  }
+}
+
 template <class T>
 class DirectPanel {
  public:
@@ -75,6 +107,20 @@ class DirectPanel {
   }
 
   void note_distances(Range, Rows<T>) {}
+
+  // Half the rate at which the squared distances change, if the points move as `moves` says.
+  template <bool centers_move>
+  SHALLOW_NOINLINE void project(const DirectPanel& moves, Range columns, Rows<T> tile) const {
+    const PanelPoints<T> from{rows_.points, positions_}, by{moves.rows_.points, moves.positions_};
+    for_tiles<kRegisters == 32 ? 4 : 3, kTileVectors>(
+        rows_.count, ceil_div(columns.count, kLanes<T>),
+        [&](int64_t row, int64_t vector, auto height, auto width) SHALLOW_INLINE_LAMBDA {
+          const int64_t at = vector * kLanes<T>;
+          project_tile<decltype(height)::value, decltype(width)::value, centers_move, T>(
+              from.at(row, columns.begin + at), by.at(row, columns.begin + at), features_,
+              tile.at(row, at));
+        });
+  }
 
   // The spare lanes of `pulls` hold 0.
   void pull(Range columns, Rows<T> pulls) {

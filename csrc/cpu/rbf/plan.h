@@ -100,6 +100,23 @@ class PartialSums {
   Buffer<T> copies_;
 };
 
+// The three gradients of a job, as its parts add to them.
+template <class T>
+struct PairSums {
+  const PartialSums<T> x, positions, sigmas;
+
+  PairSums(const Pairs<T>& pairs, PairGradients<T> grads, const Partition& partition)
+      : x(grads.x, pairs.rows, pairs.features, partition.center_parts),
+        positions(grads.positions, pairs.centers, pairs.features, partition.row_parts),
+        sigmas(grads.sigmas, 1, pairs.centers, partition.row_parts) {}
+
+  void combine() const {
+    x.combine();
+    positions.combine();
+    sigmas.combine();
+  }
+};
+
 // A part's centres are taken a panel at a time, which stays in the second-level cache while the
 // part's rows pass by in tiles.
 struct Tiling {

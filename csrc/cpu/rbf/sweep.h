@@ -51,11 +51,8 @@ class Sweep {
         scale_(backward ? pull_scale_of(pairs) : 1),
         method_(choose_method()),
         kept_pulls_(method_ == Method::by_features ? pairs.rows : 0, pairs.centers),
-        grad_x_(kept_pulls_.data ? nullptr : grads.x, pairs.rows, pairs.features,
-                partition.center_parts),
-        grad_positions_(kept_pulls_.data ? nullptr : grads.positions, pairs.centers, pairs.features,
-                        partition.row_parts),
-        grad_sigmas_(grads.sigmas, 1, pairs.centers, partition.row_parts) {}
+        sums_(pairs, kept_pulls_.data ? PairGradients<T>{nullptr, nullptr, grads.sigmas} : grads,
+              partition) {}
 
   // `make_stage(tiling)` is called once on each thread.
   template <class MakeStage>
@@ -70,9 +67,7 @@ class Sweep {
       run_with<PairwisePanel<T>>(make_stage);
     }
     if (kept_pulls_.data) pull_by_features();
-    grad_x_.combine();
-    grad_positions_.combine();
-    grad_sigmas_.combine();
+    sums_.combine();
   }
 
  private:
@@ -110,8 +105,8 @@ class Sweep {
   void run_part(const Part& part, Workspace& space, Panel& panel, Stage& stage) const {
     const Tiling tiling = space.tiling;
     const Range features{0, pairs_.features};
-    const Rows<T> grad_x = grad_x_[part.center_part];
-    const Rows<T> grad_positions = grad_positions_[part.row_part];
+    const Rows<T> grad_x = sums_.x[part.center_part];
+    const Rows<T> grad_positions = sums_.positions[part.row_part];
     for_ranges(part.centers, tiling.panel, [&](Range centers) {
       panel.begin_panel({space.positions(centers, features),
                          centers.count,
@@ -140,7 +135,7 @@ class Sweep {
         if (grad_x.data) panel.end_rows();
       });
       if (grad_positions.data) panel.end_panel();
-      if (wanted_.sigmas) space.widths.end_panel(centers, grad_sigmas_[part.row_part].data);
+      if (wanted_.sigmas) space.widths.end_panel(centers, sums_.sigmas[part.row_part].data);
       stage.end_panel(part, centers);
     });
   }
@@ -187,7 +182,7 @@ class Sweep {
   std::optional<Origin<T>> origin_;
   const Method method_;
   const Scratch<T> kept_pulls_;
-  const PartialSums<T> grad_x_, grad_positions_, grad_sigmas_;
+  const PairSums<T> sums_;
 };
 
 }  // namespace

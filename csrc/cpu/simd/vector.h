@@ -272,6 +272,13 @@ SHALLOW_INLINE void with_constant(int64_t count, const Body& body) {
   body(std::integral_constant<int, most>());
 }
 
+// Calls body(std::integral_constant<int, i>()) for each i below `count`.
+template <int count, class Body>
+SHALLOW_INLINE void for_constants(const Body& body) {
+  if constexpr (count > 1) for_constants<count - 1>(body);
+  body(std::integral_constant<int, count - 1>());
+}
+
 // Calls body(first column, stretch) for each stretch of at most `most` vectors along a row.
 template <class T, int most, class Body>
 SHALLOW_INLINE void for_stretches(int64_t columns, const Body& body) {
@@ -298,6 +305,21 @@ SHALLOW_INLINE void for_row_groups(int64_t rows, const Body& body) {
     row += groups * height;
   };
   (take(std::integral_constant<int, heights>()), ...);
+}
+
+// Covers a grid with tiles of the given size, and its edges with thinner ones. Calls
+// body(first row, first column, height, width) for each.
+template <int most_height, int most_width, class Body>
+SHALLOW_INLINE void for_tiles(int64_t rows, int64_t columns, const Body& body) {
+  for_row_groups<most_width, 1>(
+      columns, [&](int64_t left, int64_t across, auto width) SHALLOW_INLINE_LAMBDA {
+        for (; across > 0; --across, left += width) {
+          for_row_groups<most_height, 1>(
+              rows, [&](int64_t top, int64_t down, auto height) SHALLOW_INLINE_LAMBDA {
+                for (; down > 0; --down, top += height) body(top, left, height, width);
+              });
+        }
+      });
 }
 
 }  // namespace

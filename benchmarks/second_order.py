@@ -1,0 +1,61 @@
+"""Training steps whose loss holds derivatives of an RBF network."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from benchmarks import rbf
+from benchmarks.harness import OURS, Case
+from benchmarks.peers import rbf as peers
+from shallow_ext import functional
+
+# From the network's outputs, x and the parameters
+Loss = Callable[[Tensor, Tensor, list[Tensor]], Tensor]
+
+
+def _slopes(values: Tensor, x: Tensor) -> Tensor:
+    return torch.autograd.grad(values.sum(), x, create_graph=True)[0]
+
+
+def _laplacian(values: Tensor, x: Tensor) -> Tensor:
+    return sum(_slopes(column, x)[:, d] for d, column in enumerate(_slopes(values, x).t()))
+
+
+def _hessian_product(values: Tensor, _: Tensor, parameters: list[Tensor]) -> Tensor:
+    slopes = torch.autograd.grad(values.square().mean(), parameters, create_graph=True)
+    return sum((slope * slope.detach()).sum() for slope in slopes)
+
+
+_LOSSES: dict[str, tuple[Loss, list[tuple[int, int, int]]]] = {
+    "Laplacian loss": (
+        lambda values, x, _: _laplacian(values, x).square().mean(),
+        [(256, 64, 2), (4096, 512, 2)],
+    ),
+    "biharmonic loss": (
+        lambda values, x, _: _laplacian(_laplacian(values, x), x).square().mean(),
+        [(1000, 100, 2)],
+    ),
+    "gradient penalty": (
+        lambda values, x, _: _slopes(values, x).square().mean(),
+        [(2048, 256, 32), (500, 300, 400)],
+    ),
+    "Hessian product": (_hessian_product, [(3001, 377, 11)]),
+}
+
+
+def _step(layer: peers.Layer, loss: Loss, given: list[Tensor]) -> tuple[Tensor, ...]:
+    x, *parameters = (tensor.detach().requires_grad_() for tensor in given[:4])
+    values = layer(x, *parameters[:2]) @ parameters[2].t()
+    return torch.autograd.grad(loss(values, x, parameters), parameters)
+
+
+def cases(device: str) -> Iterator[Case]:
+    """torch.cdist and torch.compile have no second derivative, so they are not here."""
+    for work, (loss, shapes) in _LOSSES.items():
+        for sizes in shapes:
+            given = rbf.inputs(device, *sizes, 1)
+            layers = {OURS: functional.rbf, "textbook": peers.textbook, "product": peers.product}
+            runners = {name: partial(_step, layer, loss, given) for name, layer in layers.items()}
+            yield Case(work, "N {}, K {}, D {}".format(*sizes), runners)
