@@ -167,10 +167,17 @@ struct shallow_ext::RbfBridge<shallow_ext::cpu::Backend> {
     return out;
   }
 
+  static const Placement& point_gradients(const PairTensors& in) { return in.given; }
+
   template <class Args>
-  static void run(const PairTensors& in, const Args& args) {
+  static void run(const PairTensors& in, const Args& args, const GradientTensors* grads = nullptr) {
     const Tensor x = in.x.dim() == 2 ? in.x : packed(in.x);
-    cpu::Backend(x).run(args, {cpu::stored(x, in), cpu::stored(in.positions, in)});
+    cpu::StoredPoints points{cpu::stored(x, in), cpu::stored(in.positions, in), {}, {}};
+    if (grads && grads->halves) {
+      points.grad_x = {writable<uint16_t>(grads->x), in.storage()};
+      points.grad_positions = {writable<uint16_t>(grads->positions), in.storage()};
+    }
+    cpu::Backend(x).run(args, points);
   }
 };
 
@@ -199,8 +206,9 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_directional(Tensor grad, Tensor x
     stacked.insert(stacked.begin(), more);
     more_x = in.input("more_x", *more_x, stacked);
   }
-  const GradientTensors grads(in, wanted, !in.empty());
-  const Tensor derivative = in.gradient(wanted & 8, extended(in.leading, in.centers), true);
+  const GradientTensors grads(in, Bridge::point_gradients(in), wanted, !in.empty());
+  const Tensor derivative =
+      gradient(in.computed, wanted & 8, extended(in.leading, in.centers), true);
   if (!in.empty() && (wanted & 15)) {
     with_scalar(in.computed.type, [&](auto zero) {
       using T = decltype(zero);
@@ -209,11 +217,10 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_directional(Tensor grad, Tensor x
           {readable<T>(move_x)}, readable<T>(move_centers), readable<T>(move_sigmas),
           grads.pointers<T>(),   writable<T>(derivative)};
       for (int i = 0; i < more; ++i) args.move_x[1 + i] = readable<T>(more_x) + i * x.numel();
-      Bridge::run(in, args);
+      Bridge::run(in, args, &grads);
     });
   }
-  return {in.narrowed(grads.x), in.narrowed(grads.positions), in.narrowed(grads.sigmas),
-          in.narrowed(derivative)};
+  return grads.narrowed(in, derivative);
 }
 
 }  // namespace

@@ -2,6 +2,10 @@
 #include <atomic>
 #include <stdexcept>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "cpu/kernels.h"
 
 namespace shallow_ext::cpu {
@@ -12,9 +16,15 @@ constexpr const char* kNames[] = {"baseline", "avx2", "avx512"};
 #ifdef __x86_64__
 constexpr const KernelSet* kSets[] = {&kBaseline, &kAvx2, &kAvx512};
 
+// Clang's __builtin_cpu_supports does not know this one.
+bool has_f16c() {
+  unsigned eax, ebx, ecx, edx;
+  return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+
 int fastest_supported() {
   __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c()) return 0;
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
   return avx512 ? 2 : 1;

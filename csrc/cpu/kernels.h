@@ -16,9 +16,16 @@ struct StoredMatrix {
   Storage storage;
 };
 
+// A row-major gradient in a 16-bit type, or null.
+struct StoredGradient {
+  uint16_t* data;
+  Storage storage;
+};
+
 // The RBF kernels read these, and not the pointers in `Pairs`.
 struct StoredPoints {
   StoredMatrix x, positions;
+  StoredGradient grad_x, grad_positions;  // for 16-bit points, in place of those in `PairGradients`
 };
 
 // Enough for a loss on fourth derivatives.

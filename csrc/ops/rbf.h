@@ -85,12 +85,6 @@ class PairTensors {
     return given.type == computed.type ? tensor : convert_(tensor, computed, given);
   }
 
-  // A sum over no terms is zero, and no kernel runs to write it.
-  Tensor gradient(bool wanted, const Shape& shape, bool has_terms) const {
-    Tensor tensor = computed.empty(wanted ? shape : Shape{0});
-    return has_terms ? tensor : torch::stable::zero_(tensor);
-  }
-
   // `RbfBridge::run` supplies the points.
   template <class T>
   Pairs<T> pairs() const {
@@ -105,6 +99,37 @@ class PairTensors {
   OptionalTensor sigmas_, distances_;
 };
 
+// A sum over no terms is zero, and no kernel runs to write it.
+inline Tensor gradient(const Placement& placement, bool wanted, const Shape& shape,
+                       bool has_terms) {
+  Tensor tensor = placement.empty(wanted ? shape : Shape{0});
+  return has_terms ? tensor : torch::stable::zero_(tensor);
+}
+
+struct GradientTensors {
+  Tensor x, positions, sigmas;
+  const bool halves;  // whether the first two have a 16-bit type
+
+  GradientTensors(const PairTensors& in, const Placement& points, int64_t wanted, bool has_terms)
+      : x(gradient(points, wanted & 1, extended(in.leading, in.features), has_terms)),
+        positions(gradient(points, wanted & 2, {in.centers, in.features}, has_terms)),
+        sigmas(gradient(in.computed, wanted & 4, {in.centers}, has_terms)),
+        halves(points.type != in.computed.type) {}
+
+  template <class T>
+  PairGradients<T> pointers() const {
+    if (halves) return {nullptr, nullptr, writable<T>(sigmas)};
+    return {writable<T>(x), writable<T>(positions), writable<T>(sigmas)};
+  }
+
+  // All three in the inputs' dtype, and then any others.
+  template <class... Others>
+  auto narrowed(const PairTensors& in, const Others&... others) const {
+    return std::tuple(halves ? x : in.narrowed(x), halves ? positions : in.narrowed(positions),
+                      in.narrowed(sigmas), in.narrowed(others)...);
+  }
+};
+
 // How tensors reach a backend's kernels: through torch's own copies, unless a backend that has a
 // quicker way specialises this.
 template <class Backend>
@@ -113,26 +138,15 @@ struct RbfBridge {
     return packed(torch::stable::to(tensor, to.type));
   }
 
+  // What the kernels write the gradients of the points as.
+  static const Placement& point_gradients(const PairTensors& in) { return in.computed; }
+
   template <template <class> class Args, class T>
-  static void run(const PairTensors& in, Args<T> args) {
+  static void run(const PairTensors& in, Args<T> args, const GradientTensors* = nullptr) {
     const Tensor x = in.widened(in.x), positions = in.widened(in.positions);
     args.pairs.x = readable<T>(x);
     args.pairs.positions = readable<T>(positions);
     Backend(in.x).run(args);
-  }
-};
-
-struct GradientTensors {
-  Tensor x, positions, sigmas;
-
-  GradientTensors(const PairTensors& in, int64_t wanted, bool has_terms)
-      : x(in.gradient(wanted & 1, extended(in.leading, in.features), has_terms)),
-        positions(in.gradient(wanted & 2, {in.centers, in.features}, has_terms)),
-        sigmas(in.gradient(wanted & 4, {in.centers}, has_terms)) {}
-
-  template <class T>
-  PairGradients<T> pointers() const {
-    return {writable<T>(x), writable<T>(positions), writable<T>(sigmas)};
   }
 };
 
@@ -189,18 +203,19 @@ struct RbfOps {
     const int64_t outputs = weight.size(0);
     grad = in.input("grad", grad, extended(in.leading, outputs));
     const bool has_terms = !in.empty() && outputs > 0;
-    const GradientTensors grads(in, wanted, has_terms);
-    const Tensor grad_weight = in.gradient(wanted & 8, {outputs, in.centers}, has_terms);
+    const GradientTensors grads(in, Bridge::point_gradients(in), wanted, has_terms);
+    const Tensor grad_weight = gradient(in.computed, wanted & 8, {outputs, in.centers}, has_terms);
     if (has_terms && (wanted & 15)) {
       with_scalar(in.computed.type, [&](auto zero) {
         using T = decltype(zero);
         Bridge::run(
-            in, RbfLinearBackward<T>{in.pairs<T>(), outputs, readable<T>(weight), readable<T>(grad),
-                                     grads.pointers<T>(), writable<T>(grad_weight)});
+            in,
+            RbfLinearBackward<T>{in.pairs<T>(), outputs, readable<T>(weight), readable<T>(grad),
+                                 grads.pointers<T>(), writable<T>(grad_weight)},
+            &grads);
       });
     }
-    return {in.narrowed(grads.x), in.narrowed(grads.positions), in.narrowed(grads.sigmas),
-            in.narrowed(grad_weight)};
+    return grads.narrowed(in, grad_weight);
   }
 
  private:
@@ -222,15 +237,17 @@ struct RbfOps {
   static std::tuple<Tensor, Tensor, Tensor> backward(Tensor grad, const PairTensors& in,
                                                      int64_t wanted) {
     grad = in.per_pair("grad", grad);
-    const GradientTensors grads(in, wanted, !in.empty());
+    const GradientTensors grads(in, Bridge::point_gradients(in), wanted, !in.empty());
     if (!in.empty() && (wanted & 7)) {
       with_scalar(in.computed.type, [&](auto zero) {
         using T = decltype(zero);
-        Bridge::run(in, RbfBackward<T>{in.pairs<T>(), grad.const_data_ptr(), grad.stride(0),
-                                       grad.stride(1), in.storage(), grads.pointers<T>()});
+        Bridge::run(in,
+                    RbfBackward<T>{in.pairs<T>(), grad.const_data_ptr(), grad.stride(0),
+                                   grad.stride(1), in.storage(), grads.pointers<T>()},
+                    &grads);
       });
     }
-    return {in.narrowed(grads.x), in.narrowed(grads.positions), in.narrowed(grads.sigmas)};
+    return grads.narrowed(in);
   }
 };
 

@@ -98,12 +98,18 @@ _apply_rbf = super(torch.autograd.Function, _Rbf).apply  # type: ignore[misc]
 _apply_rbf_linear = super(torch.autograd.Function, _RbfLinear).apply  # type: ignore[misc]
 
 
-def is_wide(x: Tensor, centers: Tensor) -> bool:
+def keeps_distances(x: Tensor, centers: Tensor) -> bool:
     """Whether all distances take little memory beside the points, and long to find again."""
-    if centers.dim() != 2 or centers.shape[1] <= (128 if x.is_cuda else 95):
+    if centers.dim() != 2 or centers.shape[1] <= 95:
         return False
     count, features = centers.shape
+    if (
+        features <= 128 and x.is_cuda and x.element_size() <= 4
+    ):  # the medium kernels have no use for them
+        return False
     rows = x.numel() // features
+    if x.element_size() == 2 and min(rows, count) < 128:  # widening the points would cost more
+        return False
     return 4096 <= rows * count <= 4 * (rows + count) * features
 
 
@@ -112,8 +118,8 @@ def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: str) -> Tensor:
         return _rbf(x, centers, sigmas, kernel, None)
     if _is_grad_enabled() and _any_requires_grad(x, centers, sigmas):
         distances = None
-        if is_wide(x, centers) and x.element_size() >= 4:
-            distances = squared_distances(x.detach(), centers.detach())
+        if keeps_distances(x, centers):
+            distances = squared_distances(widened(x.detach()), widened(centers.detach()))
         return _apply_rbf(x, centers, sigmas, kernel, distances)
     with _below_autograd():
         return _rbf(x, centers, sigmas, kernel, None)

@@ -7,7 +7,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn.modules import module as _modules
 
-from shallow_ext._ops.rbf import is_wide
+from shallow_ext._ops.rbf import keeps_distances
 from shallow_ext.functional import rbf, rbf_linear
 from shallow_ext.functional.placement import neighbour_widths, place_centers, reach
 from shallow_ext.reference.checks import check_kernel, check_last_axis
@@ -143,7 +143,7 @@ def _keeping_wins(x: Tensor, centers: Tensor) -> bool:
     # The other conditions keep a compiled graph, and the precision, independent of the batch size.
     return (
         not torch.compiler.is_compiling()
-        and is_wide(x, centers)
+        and keeps_distances(x, centers)
         and torch.is_grad_enabled()
         and x.element_size() >= 4
         and not autocasting(x)

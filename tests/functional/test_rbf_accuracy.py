@@ -184,7 +184,18 @@ def test_long_sums_of_equal_terms_do_not_drift(target):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("kernel", ["gaussian", "linear", "cubic"])
 @pytest.mark.parametrize(
-    "sizes", [(45, 70, 5), (150, 3, 2), (60, 5, 70), (5, 6, 300), (150, 130, 50)]
+    "sizes",
+    [
+        (45, 70, 5),
+        (150, 3, 2),
+        (60, 5, 70),
+        (5, 6, 300),
+        (150, 130, 50),
+        (5, 6, 3001),
+        (3, 700, 70),
+        (140, 300, 100),
+        (4000, 9, 17),
+    ],
 )
 def test_half_types_are_the_float32_result_rounded(target, sizes, kernel, dtype):
     rows, centers, _ = sizes

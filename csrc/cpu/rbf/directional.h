@@ -10,7 +10,7 @@
 
 #include "cpu/rbf/bends.h"
 #include "cpu/rbf/direct_panel.h"
-#include "cpu/simd/stored.h"
+#include "cpu/rbf/sums.h"
 
 namespace shallow_ext::cpu {
 namespace {
@@ -67,33 +67,35 @@ class DirectionalWorker {
   DirectionalWorker(const RbfDirectional<T>& args, const StoredPoints& points,
                     const PairSums<T>& sums, Tiling tiling)
       : args_(args),
-        sums_(sums),
+        needs_(PanelNeeds::of(args.pairs, points, args.grads)),
+        sigma_sums_(sums.sigmas),
         tiling_(tiling),
         features_(args.pairs.features),
         x_(points.x, tiling.tile_rows, features_),
         positions_(points.positions, tiling.panel, features_),
         grad_(args.grad, tiling.tile_rows, tiling.tile_columns),
+        grad_x_(sums.x, tiling.tile_rows, features_),
+        grad_positions_(sums.positions, tiling.panel, features_),
         still_(1, features_),
         overlaps_(tiling.tile_rows),
         tiles_((1 + args.moves) * tiling.tile_rows, tiling.tile_columns) {
-    const PanelNeeds needs{features_, true, args.grads.x != nullptr,
-                           args.grads.positions != nullptr};
-    for (int i = 0; i <= args.moves; ++i) panels_[i].emplace(needs, tiling);
+    for (int i = 0; i <= args.moves; ++i) panels_[i].emplace(needs_, tiling);
     clear<T>(still_, 1, features_);
   }
 
   void run(const Part& part) {
-    const Rows<T> grad = sums_.positions[part.row_part];
-    clear<T>(sums_.sigmas[part.row_part].at(0, part.centers.begin), 1, part.centers.count);
+    clear<T>(sigma_sums_[part.row_part].at(0, part.centers.begin), 1, part.centers.count);
     for_ranges(part.centers, tiling_.panel, [&](Range centers) {
+      const Rows<T> grad = grad_positions_.open(part.row_part, centers, {0, features_});
       for (int i = 0; i <= args_.moves; ++i) {
         const Rows<const T> points =
             i == 0 ? positions_(centers, {0, features_})
                    : move_of(i == 1 ? args_.move_positions : nullptr, centers);
-        panels_[i]->begin_panel({points, centers.count, grad.at(centers.begin, 0), {1, i > 0}});
+        panels_[i]->begin_panel({points, centers.count, grad, {1, i > 0}});
       }
       for_ranges(part.rows, tiling_.tile_rows, [&](Range rows) { run_rows(part, rows, centers); });
       for (int i = 0; grad.data && i <= args_.moves; ++i) panels_[i]->end_panel();
+      grad_positions_.close(centers, {0, features_});
     });
   }
 
@@ -108,7 +110,7 @@ class DirectionalWorker {
   Rows<T> tile(int index) const { return tiles_.at(index * tiling_.tile_rows, 0); }
 
   void run_rows(const Part& part, Range rows, Range centers) {
-    const Rows<T> grad = sums_.x[part.center_part].at(rows.begin, 0);
+    const Rows<T> grad = grad_x_.open(part.center_part, rows, {0, features_});
     for (int i = 0; i <= args_.moves; ++i) {
       const Rows<const T> points =
           i == 0 ? x_(rows, {0, features_}) : move_of(args_.move_x[i - 1], rows);
@@ -124,13 +126,14 @@ class DirectionalWorker {
       }
       with_constant<kMostMoves>(args_.moves, [&](auto moves) {
         find_pulls<decltype(moves)::value>(rows, {centers.begin + columns.begin, columns.count},
-                                           sums_.sigmas[part.row_part].data);
+                                           sigma_sums_[part.row_part].data);
       });
-      for (int i = 0; (grad.data || args_.grads.positions) && i <= args_.moves; ++i) {
+      for (int i = 0; needs_.pulls() && i <= args_.moves; ++i) {
         panels_[i]->pull(columns, tile(i));
       }
     });
     for (int i = 0; grad.data && i <= args_.moves; ++i) panels_[i]->end_rows();
+    grad_x_.close(rows, {0, features_});
   }
 
   void find_overlaps(Range rows) const {
@@ -213,10 +216,12 @@ class DirectionalWorker {
   }
 
   const RbfDirectional<T>& args_;
-  const PairSums<T>& sums_;
+  const PanelNeeds needs_;
+  const PartialSums<T>& sigma_sums_;
   const Tiling tiling_;
   const int64_t features_;
   const BlockReader<T> x_, positions_, grad_;
+  const typename PointSums<T>::Writer grad_x_, grad_positions_;
   const Scratch<T> still_;  // a row of zeros, for the points that do not move
   const Buffer<Overlaps<T>> overlaps_;
   const Scratch<T> tiles_;
@@ -226,9 +231,10 @@ class DirectionalWorker {
 template <class T>
 void rbf_directional(const RbfDirectional<T>& args, const StoredPoints& points) {
   const int64_t per_center = args.pairs.features * (1 + args.moves) + 2;
-  const Partition partition(args.pairs, 2 * per_center + 20, true, args.grads.x != nullptr);
-  const PairSums<T> sums(args.pairs, args.grads, partition);
+  const Partition partition(args.pairs, 2 * per_center + 20, true,
+                            PanelNeeds::of(args.pairs, points, args.grads).grad_x);
   const Tiling tiling = DirectPanel<T>::tiling(per_center, partition);
+  const PairSums<T> sums(args.pairs, points, args.grads, partition, tiling);
   run_workers(partition.threads, partition.count(), [&](TaskQueue& queue) {
     DirectionalWorker<T> worker(args, points, sums, tiling);
     for (int64_t task; queue.take(task);) worker.run(partition[task]);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/radial.h"
+#include "cpu/kernels.h"
 #include "cpu/simd/transpose.h"
 
 namespace shallow_ext::cpu {
@@ -63,60 +64,6 @@ class Partition {
   int64_t rows_, centers_, height_, width_;
 };
 
-// An output that several parts add to. Each gets a copy of its own, the first the output itself.
-template <class T>
-class PartialSums {
- public:
-  PartialSums(T* out, int64_t rows, int64_t columns, int64_t parts)
-      : out_(out),
-        columns_(columns),
-        size_(rows * columns),
-        others_(out ? parts - 1 : 0),
-        copies_(others_ * size_) {
-    if (out) prefer_huge_pages(out, size_ * sizeof(T));
-  }
-
-  Rows<T> operator[](int64_t part) const {
-    return {part == 0 || !out_ ? out_ : copies_ + (part - 1) * size_, columns_};
-  }
-
-  void combine() const {
-    if (others_ == 0) return;
-    constexpr int64_t kPiece = 2048;
-    for_pieces(threads_for(size_ * others_), size_, kPiece, [&](int64_t begin, int64_t end) {
-      double totals[kPiece];
-      for (int64_t i = begin; i < end; ++i) totals[i - begin] = out_[i];
-      for (int64_t other = 0; other < others_; ++other) {
-        const T* copy = copies_ + other * size_;
-        for (int64_t i = begin; i < end; ++i) totals[i - begin] += copy[i];
-      }
-      for (int64_t i = begin; i < end; ++i) out_[i] = T(totals[i - begin]);
-    });
-  }
-
- private:
-  T* out_;
-  int64_t columns_, size_, others_;
-  Buffer<T> copies_;
-};
-
-// The three gradients of a job, as its parts add to them.
-template <class T>
-struct PairSums {
-  const PartialSums<T> x, positions, sigmas;
-
-  PairSums(const Pairs<T>& pairs, PairGradients<T> grads, const Partition& partition)
-      : x(grads.x, pairs.rows, pairs.features, partition.center_parts),
-        positions(grads.positions, pairs.centers, pairs.features, partition.row_parts),
-        sigmas(grads.sigmas, 1, pairs.centers, partition.row_parts) {}
-
-  void combine() const {
-    x.combine();
-    positions.combine();
-    sigmas.combine();
-  }
-};
-
 // A part's centres are taken a panel at a time, which stays in the second-level cache while the
 // part's rows pass by in tiles.
 struct Tiling {
@@ -149,6 +96,12 @@ struct PanelNeeds {
   bool distances, grad_x, grad_centers;
 
   bool pulls() const { return grad_x || grad_centers; }
+
+  template <class T>
+  static PanelNeeds of(const Pairs<T>& pairs, const StoredPoints& points, PairGradients<T> grads) {
+    return {pairs.features, !pairs.distances, grads.x || points.grad_x.data,
+            grads.positions || points.grad_positions.data};
+  }
 };
 
 }  // namespace

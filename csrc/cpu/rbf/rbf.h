@@ -31,10 +31,7 @@ struct WriteValues : StageHooks {
     } else if constexpr (sizeof(T) == 4) {
       strip.widths.values(rows, strip.columns, strip.tile, strip.tile);
       const Rows<uint16_t> out{static_cast<uint16_t*>(args.out) + first, pitch};
-      if (pitch == columns && strip.tile.pitch == columns) {
-        return narrow_row(strip.tile.data, rows * columns, args.storage, out.data);
-      }
-      for (int64_t i = 0; i < rows; ++i) narrow_row(strip.tile[i], columns, args.storage, out[i]);
+      narrow_block(strip.tile, rows, columns, args.storage, out);
     }
   }
 };

@@ -59,10 +59,11 @@ template <class T>
 class DifferentiateOutputLayer : public StageHooks {
  public:
   DifferentiateOutputLayer(const RbfLinearBackward<T>& args, const PartialSums<T>& grad_weight,
-                           int64_t rows, Tiling tiling)
+                           const Sweep<T>& sweep, Tiling tiling)
       : args_(args),
         grad_weight_(grad_weight),
-        copies_(rows > 4 * kStripRows),
+        differentiates_(sweep.needs.pulls() || args.grads.sigmas),
+        copies_(sweep.partition.height() > 4 * kStripRows),
         weights_(copies_ ? args.outputs : 0, tiling.panel),
         weight_sums_(copies_ && args.grad_weight ? args.outputs : 0, tiling.panel),
         strip_(tiling.strip_rows(), tiling.tile_columns, tiling.packed) {}
@@ -75,7 +76,7 @@ class DifferentiateOutputLayer : public StageHooks {
   void operator()(const Strip<T>& strip) const {
     const int64_t rows = strip.rows.count, columns = strip.columns.count, outputs = args_.outputs;
     const Rows<const T> grad_out{args_.grad_out + strip.rows.begin * outputs, outputs};
-    if (args_.grads.x || args_.grads.positions || args_.grads.sigmas) {
+    if (differentiates_) {
       const Rows<const T> weights =
           copies_ ? weights_.at(0, strip.columns.begin) : weight().at(0, strip.centers.begin);
       // The strip holds the gradient of the activations, and then the activations.
@@ -103,6 +104,7 @@ class DifferentiateOutputLayer : public StageHooks {
 
   const RbfLinearBackward<T>& args_;
   const PartialSums<T>& grad_weight_;
+  const bool differentiates_;
   const bool copies_;  // many rows repay aligned copies of the panel's weights and of their sums
   Scratch<T> weights_, weight_sums_, strip_;
 };
@@ -112,9 +114,8 @@ void rbf_linear_backward(const RbfLinearBackward<T>& args, const StoredPoints& p
   const Sweep<T> sweep(args.pairs, points, args.outputs, true, args.grads);
   const PartialSums<T> grad_weight(args.grad_weight, args.outputs, args.pairs.centers,
                                    sweep.partition.row_parts);
-  sweep.run([&](Tiling tiling) {
-    return DifferentiateOutputLayer<T>(args, grad_weight, sweep.partition.height(), tiling);
-  });
+  sweep.run(
+      [&](Tiling tiling) { return DifferentiateOutputLayer<T>(args, grad_weight, sweep, tiling); });
   grad_weight.combine();
 }
 

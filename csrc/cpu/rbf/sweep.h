@@ -5,6 +5,7 @@
 #include "cpu/rbf/method.h"
 #include "cpu/rbf/pairwise_panel.h"
 #include "cpu/rbf/product_panel.h"
+#include "cpu/rbf/sums.h"
 #include "cpu/rbf/tall_panel.h"
 #include "cpu/rbf/widths.h"
 
@@ -35,24 +36,23 @@ struct StageHooks {
 template <class T>
 class Sweep {
  public:
+  const PanelNeeds needs;
   const Partition partition;
 
   // `outputs` is the width of a fused output layer, or 0.
   Sweep(const Pairs<T>& pairs, const StoredPoints& points, int64_t outputs, bool backward,
         const PairGradients<T>& grads = {})
-      : partition(pairs, outputs, backward, grads.x || (outputs && !backward)),
+      : needs(PanelNeeds::of(pairs, points, grads)),
+        partition(pairs, outputs, backward, needs.grad_x || (outputs && !backward)),
         pairs_(pairs),
         points_(points),
         outputs_(outputs),
-        wanted_(grads),
-        needs_{pairs.features, !pairs.distances, grads.x != nullptr, grads.positions != nullptr},
+        grads_(grads),
         // The gradient of a squared distance does not depend on the distance.
         ignores_distances_(backward && pairs.radial == Radial::squared_distance),
         scale_(backward ? pull_scale_of(pairs) : 1),
         method_(choose_method()),
-        kept_pulls_(method_ == Method::by_features ? pairs.rows : 0, pairs.centers),
-        sums_(pairs, kept_pulls_.data ? PairGradients<T>{nullptr, nullptr, grads.sigmas} : grads,
-              partition) {}
+        kept_pulls_(method_ == Method::by_features ? pairs.rows : 0, pairs.centers) {}
 
   // `make_stage(tiling)` is called once on each thread.
   template <class MakeStage>
@@ -67,57 +67,66 @@ class Sweep {
       run_with<PairwisePanel<T>>(make_stage);
     }
     if (kept_pulls_.data) pull_by_features();
-    sums_.combine();
   }
 
  private:
+  using Writer = typename PointSums<T>::Writer;
+
   // What one thread works with, beside its panel and its stage.
   struct Workspace {
     Tiling tiling;
     BlockReader<T> x, positions;
+    Writer grad_x, grad_positions;
+    const PartialSums<T>& grad_sigmas;
     PanelWidths<T> widths;
     Scratch<T> tile;
   };
 
   Method choose_method() {
-    if (product_form_pays(pairs_, needs_)) {
+    if (product_form_pays(pairs_, needs)) {
       if (origin_.emplace(pairs_, points_).suits()) return Method::product;
     }
-    return exact_method(pairs_, needs_, partition);
+    return exact_method(pairs_, needs, partition);
   }
 
   template <class Panel, class MakeStage, class... Extra>
   void run_with(const MakeStage& make_stage, Extra... extra) const {
     const Tiling tiling = Panel::tiling(pairs_.features + outputs_ + 2, partition);
+    const bool later = kept_pulls_.data;  // the points' gradients are left to pull_by_features
+    const PairSums<T> sums(pairs_, later ? StoredPoints{} : points_,
+                           later ? PairGradients<T>{nullptr, nullptr, grads_.sigmas} : grads_,
+                           partition, tiling);
     run_workers(partition.threads, partition.count(), [&](TaskQueue& queue) {
-      Panel panel(needs_, tiling, extra...);
+      Panel panel(needs, tiling, extra...);
       Workspace space{tiling,
                       {points_.x, tiling.tile_rows, pairs_.features},
                       {points_.positions, tiling.panel, pairs_.features},
+                      {sums.x, tiling.tile_rows, pairs_.features},
+                      {sums.positions, tiling.panel, pairs_.features},
+                      sums.sigmas,
                       {pairs_, tiling, scale_},
                       {tiling.tile_rows, tiling.tile_columns, tiling.packed}};
       auto stage = make_stage(tiling);
       for (int64_t task; queue.take(task);) run_part(partition[task], space, panel, stage);
     });
+    sums.combine();
   }
 
   template <class Panel, class Stage>
   void run_part(const Part& part, Workspace& space, Panel& panel, Stage& stage) const {
     const Tiling tiling = space.tiling;
     const Range features{0, pairs_.features};
-    const Rows<T> grad_x = sums_.x[part.center_part];
-    const Rows<T> grad_positions = sums_.positions[part.row_part];
     for_ranges(part.centers, tiling.panel, [&](Range centers) {
-      panel.begin_panel({space.positions(centers, features),
-                         centers.count,
-                         grad_positions.at(centers.begin, 0),
-                         {1 / scale_, false}});
+      const Rows<T> grad_positions = space.grad_positions.open(part.row_part, centers, features);
+      panel.begin_panel(
+          {space.positions(centers, features), centers.count, grad_positions, {1 / scale_, false}});
       space.widths.begin_panel(centers);
       stage.begin_panel(centers);
       for_ranges(part.rows, tiling.tile_rows, [&](Range rows) {
+        const Rows<T> grad_x = space.grad_x.open(part.center_part, rows, features);
         panel.begin_rows({space.x(rows, features),
                           rows.count,
-                          grad_x.at(rows.begin, 0),
+                          grad_x,
                           {1 / scale_, centers.begin != part.centers.begin}});
         for_ranges({0, centers.count}, tiling.tile_columns, [&](Range columns) {
           const Range these{centers.begin + columns.begin, columns.count};
@@ -133,9 +142,11 @@ class Sweep {
           }
         });
         if (grad_x.data) panel.end_rows();
+        space.grad_x.close(rows, features);
       });
       if (grad_positions.data) panel.end_panel();
-      if (wanted_.sigmas) space.widths.end_panel(centers, sums_.sigmas[part.row_part].data);
+      space.grad_positions.close(centers, features);
+      if (grads_.sigmas) space.widths.end_panel(centers, space.grad_sigmas[part.row_part].data);
       stage.end_panel(part, centers);
     });
   }
@@ -158,16 +169,22 @@ class Sweep {
     const int64_t slices = round_up(ceil_div(features, 4096 / sizeof(T)), partition.threads);
     const int64_t width = padded<T>(ceil_div(features, slices));
     const Scaled<T> put{1 / scale_, false};
-    const Rows<T> grad_x{wanted_.x, features}, grad_positions{wanted_.positions, features};
+    const PointSums<T> x_sums(grads_.x, points_.grad_x, rows.count, features, 1, true);
+    const PointSums<T> position_sums(grads_.positions, points_.grad_positions, centers.count,
+                                     features, 1, true);
     run_workers(partition.threads, ceil_div(features, width), [&](TaskQueue& queue) {
       const BlockReader<T> x(points_.x, rows.count, width);
       const BlockReader<T> positions(points_.positions, centers.count, width);
+      const Writer grad_x(x_sums, rows.count, width),
+          grad_positions(position_sums, centers.count, width);
       for (int64_t task; queue.take(task);) {
         const Range slice{task * width, std::min(width, features - task * width)};
         pull_both<T>(
-            {x(rows, slice), rows.count, grad_x.at(0, slice.begin), put},
-            {positions(centers, slice), centers.count, grad_positions.at(0, slice.begin), put},
+            {x(rows, slice), rows.count, grad_x.open(0, rows, slice), put},
+            {positions(centers, slice), centers.count, grad_positions.open(0, centers, slice), put},
             kept_pulls_, slice.count);
+        grad_x.close(rows, slice);
+        grad_positions.close(centers, slice);
       }
     });
   }
@@ -175,14 +192,12 @@ class Sweep {
   const Pairs<T>& pairs_;
   const StoredPoints& points_;
   const int64_t outputs_;
-  const PairGradients<T> wanted_;
-  const PanelNeeds needs_;
+  const PairGradients<T> grads_;
   const bool ignores_distances_;
   const T scale_;
   std::optional<Origin<T>> origin_;
   const Method method_;
   const Scratch<T> kept_pulls_;
-  const PairSums<T> sums_;
 };
 
 }  // namespace

@@ -107,6 +107,14 @@ class BlockReader {
   Scratch<T> copy_;
 };
 
+inline void narrow_block(Rows<const float> from, int64_t rows, int64_t columns, Storage storage,
+                         Rows<uint16_t> to) {
+  if (from.pitch == columns && to.pitch == columns) {
+    return narrow_row(from.data, rows * columns, storage, to.data);
+  }
+  for (int64_t i = 0; i < rows; ++i) narrow_row(from[i], columns, storage, to[i]);
+}
+
 // Whole arrays, to and from the 16-bit types.
 inline void widen_array(const uint16_t* from, int64_t count, Storage storage, float* to) {
   for_pieces(threads_for(0.25 * count), count, 1 << 15, [&](int64_t begin, int64_t end) {
