@@ -41,11 +41,12 @@ struct RbmShape {
   void require_items_in_range(const Tensor& items) const {
     if (!items.is_cpu()) return;
     const uint32_t* item = readable<uint32_t>(items);
-    uint32_t highest = 0;
-    for (int64_t i = 0, count = items.numel(); i < count; ++i) highest = std::max(highest, item[i]);
-    if (highest >= visible) {
-      refuse("items holds " + std::to_string(int32_t(highest)) + ", but must be from 0 to " +
-             std::to_string(visible - 1));
+    const uint32_t *end = item + items.numel(), last = uint32_t(visible - 1);
+    uint32_t signs = 0;  // unlike a maximum, this vectorises on every processor
+    for (const uint32_t* at = item; at < end; ++at) signs |= *at | (last - *at);
+    if (signs >> 31) {
+      refuse("items holds " + std::to_string(int32_t(*std::max_element(item, end))) +
+             ", but must be from 0 to " + std::to_string(visible - 1));
     }
   }
 };

@@ -20,7 +20,7 @@ _pull = ops.squared_distances_backward.default
 
 
 def _pulled(weights: Tensor, x: Tensor, centers: Tensor, needs: Sequence[bool]) -> Gradients:
-    return tuple(only(needs, _pull(weights, x, centers, as_bits(needs))))
+    return tuple(only(needs, _pull(weights, x, centers, as_bits(*needs))))
 
 
 def _pull_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> Gradients:

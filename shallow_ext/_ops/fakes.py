@@ -8,10 +8,12 @@ from torch import Tensor
 from shallow_ext._ops.library import ops
 from shallow_ext.reference.checks import check_output_layer, check_pairs
 
-# Draws and updates have no derivative, so autograd passes them by and attaches no graph.
+# Autograd passes these by, and attaches no graph. Draws and updates have no derivative, and the
+# backward operators are differentiated in Python.
 _library = torch.library.Library("shallow_ext", "IMPL")
 _UPDATES = ("catch_up", "contrastive_update", "dense_update")
-for _name in ("gibbs", "sample_hidden", "sample_visible", *_UPDATES):
+_BACKWARD = ("rbf_backward", "rbf_directional", "rbf_linear_backward", "squared_distances_backward")
+for _name in ("gibbs", "sample_hidden", "sample_visible", *_UPDATES, *_BACKWARD):
     _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
 
 

@@ -1,5 +1,6 @@
 """What the backward pass that is now running asks of a node."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,14 +25,14 @@ def asked_for(ctx: Any, inputs: Sequence[Any]) -> list[bool]:
     return [tensor is not None and _is_asked_for(next(edges)[0]) for tensor in inputs]
 
 
-def as_bits(needs: Sequence[bool]) -> int:
+@functools.cache  # a small backward pass would notice the loop
+def as_bits(*needs: bool) -> int:
     """The `wanted` of a backward operator."""
-    bits = 0
-    for needed in reversed(needs):
-        bits += bits + needed
-    return bits
+    return sum(needed << bit for bit, needed in enumerate(needs))
 
 
 def only(needs: Sequence[bool], gradients: Sequence[Tensor]) -> Gradients:
-    """With None for what a backward operator left empty."""
-    return [one if needed else None for one, needed in zip(gradients, needs, strict=False)]
+    """One for each of `needs`, with None for what a backward operator left empty."""
+    if all(needs):
+        return gradients[: len(needs)]
+    return [gradients[place] if needed else None for place, needed in enumerate(needs)]

@@ -47,10 +47,10 @@ def _fused(
 ) -> Gradients:
     *points, grad = inputs
     if not moves:
-        return only(needs, _backward(grad, *points, kernel, None, as_bits(needs)))
+        return only(needs, _backward(grad, *points, kernel, None, as_bits(*needs)))
     more = [x for x, _, _ in moves[1:] if x is not None]
     more_x = torch.stack(more) if more else None
-    return only(needs, _directional(grad, *points, kernel, *moves[0], more_x, as_bits(needs)))
+    return only(needs, _directional(grad, *points, kernel, *moves[0], more_x, as_bits(*needs)))
 
 
 def _unfused(

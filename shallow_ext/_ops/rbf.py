@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shallow_ext._ops.distances import squared_distances
+from shallow_ext._ops.distances import squared_distances as _distances
 from shallow_ext._ops.graph import Gradients, as_bits, asked_for, only
 from shallow_ext._ops.higher_order import gradients
 from shallow_ext._ops.library import ops
@@ -29,7 +29,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         needs = asked_for(ctx, (x, centers, sigmas))
         return *gradients(ctx.kernel, (x, centers, sigmas, grad), (), needs), None, None
     needs = ctx.needs_input_grad[:3]
-    found = _rbf_backward(grad, x, centers, sigmas, ctx.kernel, distances, as_bits(needs))
+    found = _rbf_backward(grad, x, centers, sigmas, ctx.kernel, distances, as_bits(*needs))
     return *only(needs, found), None, None
 
 
@@ -69,8 +69,8 @@ def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if _is_grad_enabled():
         grads = _linear_gradients_with_graph(ctx, grad)
     else:
-        found = _rbf_linear_backward(grad, *ctx.saved_tensors, ctx.kernel, as_bits(needs[:4]))
-        grads = only(needs, found)
+        found = _rbf_linear_backward(grad, *ctx.saved_tensors, ctx.kernel, as_bits(*needs[:4]))
+        grads = only(needs[:4], found)
     # Autograd sums a gradient down to its input's shape.
     return *grads, grad if needs[4] else None, None
 
@@ -113,14 +113,21 @@ def keeps_distances(x: Tensor, centers: Tensor) -> bool:
     return 4096 <= rows * count <= 4 * (rows + count) * features
 
 
+def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
+    if _is_compiling() or (_is_grad_enabled() and _any_requires_grad(x, centers)):
+        return _distances(x, centers)
+    with _below_autograd():
+        return _distances(x, centers)
+
+
 def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: str) -> Tensor:
     if _is_compiling():
         return _rbf(x, centers, sigmas, kernel, None)
     if _is_grad_enabled() and _any_requires_grad(x, centers, sigmas):
-        distances = None
+        kept = None
         if keeps_distances(x, centers):
-            distances = squared_distances(widened(x.detach()), widened(centers.detach()))
-        return _apply_rbf(x, centers, sigmas, kernel, distances)
+            kept = squared_distances(widened(x.detach()), widened(centers.detach()))
+        return _apply_rbf(x, centers, sigmas, kernel, kept)
     with _below_autograd():
         return _rbf(x, centers, sigmas, kernel, None)
 

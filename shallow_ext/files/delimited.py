@@ -266,8 +266,10 @@ def _fit(rows: list[Row], columns: int) -> float:
 
 
 def _stripped(cells: pd.Series) -> pd.Categorical:
-    codes, spellings = pd.factorize(cells.to_numpy(), use_na_sentinel=False)
-    merged, names = pd.factorize(pd.Series(spellings, dtype=object).fillna("").str.strip())
+    codes, spellings = pd.factorize(cells.to_numpy())
+    if (codes < 0).any():  # a short row's missing cells, whose -1 then picks the last spelling
+        spellings = np.append(spellings, "")
+    merged, names = pd.factorize(pd.Series(spellings, dtype=object).str.strip())
     return pd.Categorical.from_codes(merged.astype(np.int32)[codes], names)
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 
+import numpy as np
 import pandas as pd
 
 from shallow_ext.files.atomic import PathLike
@@ -104,11 +105,11 @@ def read_ratings(
     del file
     frame = pd.DataFrame({name: columns[name] for name in ("user", "item", "rating")}, copy=False)
     pairs = users.cat.codes.astype("int64") * len(items.cat.categories) + items.cat.codes
-    earlier = pairs.duplicated(keep="last").to_numpy()
-    if repeats := int(earlier.sum()):
+    # Most files have none, and a sort shows that several times as fast as a hash table.
+    if repeats := int((np.diff(np.sort(pairs.to_numpy())) == 0).sum()):
         message = f"{path}: {repeats} rating(s) repeat a user and item; the later ones count"
         warnings.warn(message, stacklevel=2)
-        frame = frame[~earlier].reset_index(drop=True)
+        frame = frame[~pairs.duplicated(keep="last").to_numpy()].reset_index(drop=True)
     frame.attrs["repeats"] = repeats
     return frame
 

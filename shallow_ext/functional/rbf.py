@@ -5,7 +5,6 @@ from torch import Tensor
 
 from shallow_ext import reference
 from shallow_ext._ops import rbf as fused
-from shallow_ext._ops.distances import squared_distances as fused_distances
 from shallow_ext._ops.library import use_kernels
 from shallow_ext.reference.precision import autocasting, outside_autocast
 from shallow_ext.reference.radial import Kernel
@@ -20,7 +19,7 @@ def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
         return reference.squared_distances(x, centers)
     if _any_autocast() and autocasting(x):
         return outside_autocast(squared_distances, x.device, x, centers)
-    return fused_distances(x, centers)
+    return fused.squared_distances(x, centers)
 
 
 def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: Kernel = "gaussian") -> Tensor:
@@ -34,7 +33,7 @@ def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: Kernel = "gaussian")
         return outside_autocast(rbf, x.device, x, centers, sigmas, kernel)
     if isinstance(kernel, str):
         return fused.rbf(x, centers, sigmas, kernel)
-    return rbf_over(fused_distances, x, centers, sigmas, kernel)
+    return rbf_over(fused.squared_distances, x, centers, sigmas, kernel)
 
 
 def rbf_linear(
@@ -56,4 +55,4 @@ def rbf_linear(
         return outside_autocast(rbf_linear, x.device, x, centers, sigmas, weight, bias, kernel)
     if isinstance(kernel, str):
         return fused.rbf_linear(x, centers, sigmas, weight, bias, kernel)
-    return rbf_linear_over(fused_distances, x, centers, sigmas, weight, bias, kernel)
+    return rbf_linear_over(fused.squared_distances, x, centers, sigmas, weight, bias, kernel)

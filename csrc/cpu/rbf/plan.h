@@ -29,12 +29,14 @@ class Partition {
     const double per_vector = 10 + pairs.features + outputs;
     threads = threads_for(per_vector * (rows_ + 4) * (centers_ + 4) / kLanes<T>);
     // Each part prepares its own centres and sums for its own rows, so square parts are cheapest.
+    // The gradient of a wide centre is also written and added up once for each.
+    const double per_center = sums_over_rows && pairs.features + outputs >= 48 ? 48 : 16;
     double least = kLargest<double>;
     for (int64_t down = threads; down >= 1; --down) {
       if (threads % down) continue;
       const double height = ceil_div(rows_, down);
       const double width = round_up(ceil_div(centers_, threads / down), kCenterUnit);
-      const double cost = (height + 16) * (width + (down == threads ? 0 : 64));
+      const double cost = (height + per_center) * (width + (down == threads ? 0 : 64));
       if (cost < least) least = cost, row_parts = down;
     }
     center_parts = threads / row_parts;
