@@ -6,6 +6,10 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+
+# DistributedDataParallel would import this later, and its default arguments would then hold the
+# process group for good. The group's threads can abort a process that exits while they live.
+import torch.distributed.nn
 from torch.nn.parallel import DistributedDataParallel
 
 from shallow_ext import RBM, Ratings, RBFNet
