@@ -13,14 +13,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shallow_ext._ops.graph import Gradients, as_bits, asked_for, only
+from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
 from shallow_ext._ops.library import ops
+from shallow_ext._ops.unfused import is_transformed, needs_plain_torch
+from shallow_ext.reference.precision import widened
 
 _pull = ops.squared_distances_backward.default
 
 
 def _pulled(weights: Tensor, x: Tensor, centers: Tensor, needs: Sequence[bool]) -> Gradients:
-    return tuple(only(needs, _pull(weights, x, centers, as_bits(*needs))))
+    return tuple(only(needs, _pull(weights, x, centers, WANTED_BITS[tuple(needs)])))
 
 
 def _pull_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> Gradients:
@@ -31,6 +33,9 @@ def _pull_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> Gr
         x = centers.new_zeros(*weights.shape[:-1], centers.shape[1])
     if centers is None:
         centers = x.new_zeros(weights.shape[-1], x.shape[-1])
+    if needs_plain_torch(weights, x, centers):
+        pulls = 2 * weights.unsqueeze(-1) * (widened(x).unsqueeze(-2) - widened(centers))
+        return only(needs, (pulls.sum(-2), -pulls.reshape(-1, *centers.shape).sum(0)))
     if torch.is_grad_enabled():
         return _Pull.apply(weights, x, centers, needs)
     return _pulled(weights, x, centers, needs)
@@ -57,7 +62,7 @@ def _products(x: Tensor, c: Tensor, y: Tensor | None, d: Tensor | None) -> Tenso
         parts[0] if len(parts) == 1 else torch.cat(parts, 1) for parts in (lefts, rights)
     )
     rows = max((2**16 if x.is_cpu else 2**24) // max(len(c), 1), 64)  # of the float64 temporary
-    if len(x) <= rows:
+    if len(x) <= rows or is_transformed(y, d):
         return torch.addmm(per_row, left, right.t(), beta=2, alpha=-2).to(dtype).view(shape)
     out = x.new_empty(len(x), len(c))
     for piece, own, factors in zip(*(t.split(rows) for t in (out, per_row, left)), strict=True):
@@ -78,7 +83,8 @@ class _Pull(torch.autograd.Function):
             return None, None, None, None
         weights, *points = inputs = ctx.saved_tensors
         needs = asked_for(ctx, inputs)
-        products = _Products.apply if torch.is_grad_enabled() else _products
+        fused = torch.is_grad_enabled() and not needs_plain_torch(*moves)
+        products = _Products.apply if fused else _products
         grad_weights = products(*points, *moves) if needs[0] else None
         return grad_weights, *_pull_if(needs[1:], weights, *moves), None
 

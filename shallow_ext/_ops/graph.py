@@ -1,6 +1,6 @@
 """What the backward pass that is now running asks of a node."""
 
-import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +10,13 @@ from torch import Tensor
 Gradients = Sequence[Tensor | None]
 
 _will_run = torch._C._will_engine_execute_node
+
+# From `needs` to the `wanted` of a backward operator. A small backward pass would notice a loop.
+WANTED_BITS = {
+    needs: sum(needed << bit for bit, needed in enumerate(needs))
+    for count in (2, 3, 4)
+    for needs in itertools.product((False, True), repeat=count)
+}
 
 
 def _is_asked_for(node: Any) -> bool:
@@ -23,12 +30,6 @@ def asked_for(ctx: Any, inputs: Sequence[Any]) -> list[bool]:
     """Like `needs_input_grad`, but `autograd.grad(y, x)` asks for x alone, not the parameters."""
     edges = iter(ctx.next_functions)  # one for each tensor
     return [tensor is not None and _is_asked_for(next(edges)[0]) for tensor in inputs]
-
-
-@functools.cache  # a small backward pass would notice the loop
-def as_bits(*needs: bool) -> int:
-    """The `wanted` of a backward operator."""
-    return sum(needed << bit for bit, needed in enumerate(needs))
 
 
 def only(needs: Sequence[bool], gradients: Sequence[Tensor]) -> Gradients:

@@ -8,15 +8,18 @@ here is a gradient, in those three and in `grad`, of
 With no moves, that is the usual backward pass. Its own backward pass has one move more, and so on.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from shallow_ext import reference
 from shallow_ext._ops.distances import squared_distances
-from shallow_ext._ops.graph import Gradients, as_bits, asked_for, only
+from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
 from shallow_ext._ops.library import ops
+from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, pulled_back
 from shallow_ext.reference.rbf import rbf_over
 
 _MOST_MOVES = 4  # that the kernel takes
@@ -31,7 +34,7 @@ def gradients(
     if not any(needs):
         return [None] * len(needs)
     if not (inputs[0].is_cpu and _has_kernel(moves)):
-        return _unfused(kernel, inputs, moves, needs)
+        return _nested(partial(rbf_over, squared_distances, kernel=kernel), inputs, moves, needs)
     if torch.is_grad_enabled():
         return _Fused.apply(kernel, needs, *inputs, *(part for move in moves for part in move))
     return _fused(kernel, inputs, moves, needs)
@@ -47,43 +50,29 @@ def _fused(
 ) -> Gradients:
     *points, grad = inputs
     if not moves:
-        return only(needs, _backward(grad, *points, kernel, None, as_bits(*needs)))
+        return only(needs, _backward(grad, *points, kernel, None, WANTED_BITS[tuple(needs)]))
     more = [x for x, _, _ in moves[1:] if x is not None]
     more_x = torch.stack(more) if more else None
-    return only(needs, _directional(grad, *points, kernel, *moves[0], more_x, as_bits(*needs)))
+    return only(
+        needs, _directional(grad, *points, kernel, *moves[0], more_x, WANTED_BITS[tuple(needs)])
+    )
 
 
-def _unfused(
-    kernel: str, inputs: Sequence[Tensor], moves: Sequence[_Move], needs: Sequence[bool]
+def _nested(
+    rbf: Callable[..., Tensor],
+    inputs: Sequence[Tensor],
+    moves: Sequence[_Move],
+    needs: Sequence[bool],
 ) -> Gradients:
-    """By autograd, through fused distances and torch's own elementwise operations."""
-    keeps_graph = torch.is_grad_enabled()
-    with torch.enable_grad(), torch.autocast(inputs[0].device.type, enabled=False):
-        # Fresh views keep each gradient partial, even if one input was computed from another.
-        x, centers, sigmas, grad = views = [tensor.view_as(tensor) for tensor in inputs]
-        found: Gradients = [rbf_over(squared_distances, x, centers, sigmas, kernel)]
-        weights: _Move = [grad]
-        for move in moves:
-            found = _pulled_back(found, weights, views, [part is not None for part in move], True)
-            weights = move
-        return _pulled_back(found, weights, views, needs, keeps_graph)
+    """What `gradients` returns, by differentiating `rbf` once for each move and once more."""
 
+    def all_but_last(*views: Tensor) -> Gradients:
+        found: Gradients = [rbf(*views[:3])]
+        for weights, move in zip([views[3:], *moves], moves, strict=False):
+            found = pulled_back(found, weights, views, [part is not None for part in move], True)
+        return found
 
-def _pulled_back(
-    outputs: Gradients, weights: _Move, inputs: list[Tensor], needs: Sequence[bool], graph: bool
-) -> Gradients:
-    """The gradients of Σ outputs * weights."""
-    pairs = [
-        (out, weight)
-        for out, weight in zip(outputs, weights, strict=True)
-        if out is not None and out.requires_grad
-    ]
-    if not pairs:
-        return [None] * len(needs)
-    wanted = [tensor for tensor, needed in zip(inputs, needs, strict=False) if needed]
-    varying, factors = zip(*pairs, strict=True)
-    found = iter(torch.autograd.grad(varying, wanted, factors, None, graph, allow_unused=True))
-    return [next(found) if needed else None for needed in needs]
+    return by_autograd(all_but_last, inputs, moves[-1] if moves else inputs[3:], needs)
 
 
 class _Fused(torch.autograd.Function):
@@ -98,6 +87,16 @@ class _Fused(torch.autograd.Function):
     def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
         tensors, move = ctx.saved_tensors, incoming[:3]
         needs, moves = asked_for(ctx, tensors), _moves_among(tensors)
+        if needs_plain_torch(*incoming):
+            rbf, used = (
+                partial(reference.rbf, kernel=ctx.kernel),
+                [part is not None for part in incoming],
+            )
+
+            def again(*views: Any) -> Gradients:
+                return _nested(rbf, views[:4], _moves_among(views), used)
+
+            return None, None, *by_autograd(again, tensors, incoming, needs)
         totals: list[Tensor | None] = [None] * len(tensors)
 
         def add(start: int, count: int, grad: Tensor, along: list[_Move]) -> None:

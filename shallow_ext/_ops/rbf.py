@@ -4,32 +4,38 @@ Each operator's derivative is registered, which torch.compile and torch.export n
 through an autograd.Function with the same backward pass, because that halves the overhead.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from shallow_ext import reference
 from shallow_ext._ops.distances import squared_distances as _distances
-from shallow_ext._ops.graph import Gradients, as_bits, asked_for, only
+from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
 from shallow_ext._ops.higher_order import gradients
 from shallow_ext._ops.library import ops
+from shallow_ext._ops.unfused import by_autograd, needs_plain_torch
 from shallow_ext.reference.precision import widened
 
 _rbf, _rbf_backward = ops.rbf.default, ops.rbf_backward.default
 _rbf_linear, _rbf_linear_backward = ops.rbf_linear.default, ops.rbf_linear_backward.default
 _below_autograd = torch._C._AutoDispatchBelowAutograd
-_is_compiling = torch.compiler.is_compiling
+_is_compiling, _is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
 _is_grad_enabled = torch.is_grad_enabled
 _any_requires_grad = torch._C._any_requires_grad
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, centers, sigmas, distances = ctx.saved_tensors
+    needs = ctx.needs_input_grad[:3]
+    if needs_plain_torch(grad):
+        function = partial(reference.rbf, kernel=ctx.kernel)
+        return *by_autograd(function, (x, centers, sigmas), [grad], needs), None, None
     if _is_grad_enabled():
         needs = asked_for(ctx, (x, centers, sigmas))
         return *gradients(ctx.kernel, (x, centers, sigmas, grad), (), needs), None, None
-    needs = ctx.needs_input_grad[:3]
-    found = _rbf_backward(grad, x, centers, sigmas, ctx.kernel, distances, as_bits(*needs))
+    found = _rbf_backward(grad, x, centers, sigmas, ctx.kernel, distances, WANTED_BITS[needs])
     return *only(needs, found), None, None
 
 
@@ -66,10 +72,13 @@ def _linear_gradients_with_graph(ctx: Any, grad: Tensor) -> Gradients:
 
 def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     needs = ctx.needs_input_grad
-    if _is_grad_enabled():
+    if needs_plain_torch(grad):
+        function = partial(reference.rbf_linear, kernel=ctx.kernel)
+        grads = by_autograd(function, ctx.saved_tensors, [grad], needs[:4])
+    elif _is_grad_enabled():
         grads = _linear_gradients_with_graph(ctx, grad)
     else:
-        found = _rbf_linear_backward(grad, *ctx.saved_tensors, ctx.kernel, as_bits(*needs[:4]))
+        found = _rbf_linear_backward(grad, *ctx.saved_tensors, ctx.kernel, WANTED_BITS[needs[:4]])
         grads = only(needs[:4], found)
     # Autograd sums a gradient down to its input's shape.
     return *grads, grad if needs[4] else None, None
@@ -98,6 +107,11 @@ _apply_rbf = super(torch.autograd.Function, _Rbf).apply  # type: ignore[misc]
 _apply_rbf_linear = super(torch.autograd.Function, _RbfLinear).apply  # type: ignore[misc]
 
 
+def is_recording() -> bool:
+    """Whether calls are going into a graph, which must hold the operators themselves."""
+    return _is_compiling() or _is_tracing()
+
+
 def keeps_distances(x: Tensor, centers: Tensor) -> bool:
     """Whether all distances take little memory beside the points, and long to find again."""
     if centers.dim() != 2 or centers.shape[1] <= 95:
@@ -114,14 +128,14 @@ def keeps_distances(x: Tensor, centers: Tensor) -> bool:
 
 
 def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
-    if _is_compiling() or (_is_grad_enabled() and _any_requires_grad(x, centers)):
+    if is_recording() or (_is_grad_enabled() and _any_requires_grad(x, centers)):
         return _distances(x, centers)
     with _below_autograd():
         return _distances(x, centers)
 
 
 def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: str) -> Tensor:
-    if _is_compiling():
+    if is_recording():
         return _rbf(x, centers, sigmas, kernel, None)
     if _is_grad_enabled() and _any_requires_grad(x, centers, sigmas):
         kept = None
@@ -133,7 +147,7 @@ def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: str) -> Tensor:
 
 
 def rbf_linear(*inputs: Any) -> Tensor:
-    if _is_compiling():
+    if is_recording():
         return _rbf_linear(*inputs)
     if _is_grad_enabled() and _any_requires_grad(*inputs):
         return _apply_rbf_linear(*inputs)

@@ -7,12 +7,16 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn.modules import module as _modules
 
-from shallow_ext._ops.rbf import keeps_distances
+from shallow_ext._ops.rbf import is_recording, keeps_distances
 from shallow_ext.functional import rbf, rbf_linear
 from shallow_ext.functional.placement import neighbour_widths, place_centers, reach
 from shallow_ext.reference.checks import check_kernel, check_last_axis
 from shallow_ext.reference.precision import autocasting, widened
 from shallow_ext.reference.radial import Kernel
+
+# torch.fx records these calls whole.
+torch.fx.wrap("rbf")
+torch.fx.wrap("rbf_linear")
 
 
 class RBF(nn.Module):
@@ -142,7 +146,8 @@ def _keeping_wins(x: Tensor, centers: Tensor) -> bool:
     """Training on wide inputs is quicker if it keeps the distances, which are then small."""
     # The other conditions keep a compiled graph, and the precision, independent of the batch size.
     return (
-        not torch.compiler.is_compiling()
+        not is_recording()
+        and isinstance(x, Tensor)  # and not torch.fx's stand-in for one
         and keeps_distances(x, centers)
         and torch.is_grad_enabled()
         and x.element_size() >= 4

@@ -181,3 +181,20 @@ def test_inference_mode_and_editing_the_output(device):
     check_function(lambda *given: functional.rbf(*given).mul_(2).div_(2), "rbf", inputs)
     with torch.inference_mode():
         oracle.assert_values(functional.rbf(*inputs), reference.rbf(*inputs))
+
+
+def jit_traced(layer, x):
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.trace(layer, x), file)
+    return torch.jit.load(io.BytesIO(file.getvalue()))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("trace", [jit_traced, lambda layer, _: torch.fx.symbolic_trace(layer)])
+@pytest.mark.parametrize("sizes", [(3, 5), (3, 5, 2), (200, 90, 2)])
+def test_a_traced_layer_takes_other_batches(device, trace, sizes):
+    layer = (RBF if len(sizes) == 2 else RBFNet)(*sizes, device=device)
+    traced = trace(layer, torch.rand(80, sizes[0], device=device))
+    x = torch.rand(7, sizes[0], device=device)
+    got, want = (oracle.with_gradients(f, [x], torch.ones(7, sizes[-1])) for f in (traced, layer))
+    torch.testing.assert_close(got, want)

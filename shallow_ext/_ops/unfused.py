@@ -1,0 +1,70 @@
+"""Backward passes that run the function again and leave its derivatives to autograd."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from shallow_ext._ops.graph import Gradients
+
+_transforms_active = torch._C._are_functorch_transforms_active
+_is_batched = torch._C._functorch.is_legacy_batchedtensor
+
+
+def is_transformed(*tensors: Tensor | None) -> bool:
+    """Whether these come under vmap, as with `vectorize=True`, or under forward-mode AD."""
+    return (
+        forward_ad._current_level >= 0
+        or _transforms_active()
+        or any(tensor is not None and _is_batched(tensor) for tensor in tensors)
+    )
+
+
+def needs_plain_torch(*tensors: Tensor | None) -> bool:
+    """Whether a kernel, or a Function around it, would silently lose their graph or tangent."""
+    return is_transformed(*tensors) if torch.is_grad_enabled() else forward_ad._current_level >= 0
+
+
+def pulled_back(
+    outputs: Gradients,
+    weights: Gradients,
+    inputs: Sequence[Any],
+    needs: Sequence[bool],
+    graph: bool,
+) -> Gradients:
+    """The gradients of Σ outputs * weights, one for each of `needs`."""
+    pairs = [
+        (out, weight)
+        for out, weight in zip(outputs, weights, strict=True)
+        if out is not None and out.requires_grad
+    ]
+    wanted = [tensor for tensor, needed in zip(inputs, needs, strict=False) if needed]
+    if not pairs or not wanted:
+        return [None] * len(needs)
+    varying, factors = zip(*pairs, strict=True)
+    found = iter(torch.autograd.grad(varying, wanted, factors, None, graph, allow_unused=True))
+    return [next(found) if needed else None for needed in needs]
+
+
+def by_autograd(
+    function: Callable[..., Gradients | Tensor],
+    inputs: Sequence[Any],
+    weights: Gradients,
+    needs: Sequence[bool],
+) -> Gradients:
+    """`pulled_back` through function(*inputs), with a graph if grad mode is on."""
+    graph = torch.is_grad_enabled()
+    with torch.enable_grad(), torch.autocast(inputs[0].device.type, enabled=False):
+        # Fresh views keep each gradient partial, even if one input was computed from another.
+        views: list[Any] = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+        if any(
+            needed and not view.requires_grad for view, needed in zip(views, needs, strict=False)
+        ):
+            raise RuntimeError(
+                "torch.func.grad and jvp cannot differentiate the backward pass of a shallow_ext "
+                "function that was called outside them; call it inside the transformed function"
+            )
+        out = function(*views)
+        return pulled_back([out] if isinstance(out, Tensor) else out, weights, views, needs, graph)
