@@ -15,6 +15,11 @@ SHALLOW_INLINE Span piece_of(int64_t whole, int64_t size, int64_t index) {
   return {index * size, least(size, whole - index * size)};
 }
 
+template <class Body>
+void for_pieces(int64_t whole, int64_t size, const Body& body) {
+  for (int64_t index = 0; index * size < whole; ++index) body(piece_of(whole, size, index));
+}
+
 // Loads outside the matrix give zeros, and stores there do nothing.
 template <class Element>
 struct Matrix {

@@ -165,15 +165,12 @@ void run_medium(const Device& device, const RbfBackward<float>& args) {
 // Gradients are linear in grad_out, so each group of outputs adds its own.
 void run_medium(const Device& device, const RbfLinearBackward<float>& args) {
   const Pairs<float>& pairs = args.pairs;
-  for (int64_t group = 0; group * kMediumOutputs < args.outputs; ++group) {
-    const Span outputs = piece_of(args.outputs, kMediumOutputs, group);
-    const auto by_center = [&](auto* weights) {
-      return row_major(weights, args.outputs, pairs.centers).rows_in(outputs).transposed();
-    };
-    sweep_both_sides(device, pairs, LinearGradient{}, args.grads, add_if(group > 0),
-                     row_major(args.grad_out, pairs.rows, args.outputs).columns_in(outputs),
-                     by_center(args.weight), by_center(args.grad_weight));
-  }
+  for_pieces(args.outputs, kMediumOutputs, [&](Span outputs) {
+    sweep_both_sides(device, pairs, LinearGradient{}, args.grads, add_if(outputs.begin > 0),
+                     by_row(args, args.grad_out).columns_in(outputs),
+                     by_center(args, args.weight).columns_in(outputs),
+                     by_center(args, args.grad_weight).columns_in(outputs));
+  });
 }
 
 }  // namespace shallow_ext::cuda

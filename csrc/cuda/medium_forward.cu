@@ -96,22 +96,21 @@ void run_medium(const Device& device, const RbfForward<float>& args) {
 
 void run_medium(const Device& device, const RbfLinearForward<float>& args) {
   const Pairs<float>& pairs = args.pairs;
-  const auto weights = row_major(args.weight, args.outputs, pairs.centers).transposed();
-  for (int64_t group = 0; group * kMediumOutputs < args.outputs; ++group) {
-    const Span outputs = piece_of(args.outputs, kMediumOutputs, group);
+  const auto weights = by_center(args, args.weight);
+  for_pieces(args.outputs, kMediumOutputs, [&](Span outputs) {
     with_padded_features(pairs, [&](auto size) {
       constexpr int kFeatures = decltype(size)::value;
       const Panels<kFeatures> panels(device, pairs, {}, weights.columns_in(outputs));
       const Sweep<kFeatures> sweep(device, panels.x, panels.centers, pairs.radial,
                                    kShape<kFeatures>);
-      const PartialSums<float> out(
-          device, row_major(args.out, pairs.rows, args.outputs).columns_in(outputs), sweep.parts());
+      const PartialSums<float> out(device, by_row(args, args.out).columns_in(outputs),
+                                   sweep.parts());
       launch<SweepShared<kFeatures, true>>(device, sweep.grid(), medium_linear<kFeatures>, sweep,
                                            args.bias ? args.bias + outputs.begin : nullptr,
                                            out.sink());
       finish<float>(device, {&out});
     });
-  }
+  });
 }
 
 }  // namespace shallow_ext::cuda

@@ -240,18 +240,15 @@ template <class T>
 void run_narrow(const Device& device, const RbfLinearBackward<T>& args) {
   const Pairs<T>& pairs = args.pairs;
   const Rectangles rectangles(device, pairs.rows, pairs.centers);
-  for (int64_t group = 0; group * kNarrow < args.outputs; ++group) {
-    const Span outputs = piece_of(args.outputs, kNarrow, group);
-    const auto by_center = [&](auto* weights) {
-      return row_major(weights, args.outputs, pairs.centers).rows_in(outputs).transposed();
-    };
-    const PartialSums<T> grad_weights(device, by_center(args.grad_weight), rectangles.down);
-    const LinearGradient<T> source{
-        row_major(args.grad_out, pairs.rows, args.outputs).columns_in(outputs),
-        by_center(args.weight), grad_weights.sink()};
-    const Write write = add_if(group > 0);
+  for_pieces(args.outputs, kNarrow, [&](Span outputs) {
+    const PartialSums<T> grad_weights(device, by_center(args, args.grad_weight).columns_in(outputs),
+                                      rectangles.down);
+    const LinearGradient<T> source{by_row(args, args.grad_out).columns_in(outputs),
+                                   by_center(args, args.weight).columns_in(outputs),
+                                   grad_weights.sink()};
+    const Write write = add_if(outputs.begin > 0);
     sweep(device, pairs, args.grads, rectangles, source, write, write, &grad_weights);
-  }
+  });
 }
 
 template void narrow_gradients(const Device&, const Pairs<float>&, StoredMatrix<float>,

@@ -79,18 +79,16 @@ void run_narrow(const Device& device, const RbfLinearForward<T>& args) {
   const int64_t part_width = kSide * steps_per_part(strips, ceil_div(pairs.centers, kSide),
                                                     kResidentBlocks * device.multiprocessors);
   const int64_t parts = ceil_div(pairs.centers, part_width);
-  const auto weights = row_major(args.weight, args.outputs, pairs.centers).transposed();
+  const auto weights = by_center(args, args.weight);
 
-  for (int64_t group = 0; group * kNarrow < args.outputs; ++group) {
-    const Span outputs = piece_of(args.outputs, kNarrow, group);
-    const PartialSums<T> out(
-        device, row_major(args.out, pairs.rows, args.outputs).columns_in(outputs), parts);
+  for_pieces(args.outputs, kNarrow, [&](Span outputs) {
+    const PartialSums<T> out(device, by_row(args, args.out).columns_in(outputs), parts);
     launch<LinearShared<T>>(device, {strips * parts}, narrow_linear<T>,
                             LinearJob<T>{pairs, weights.columns_in(outputs),
                                          args.bias ? args.bias + outputs.begin : nullptr,
                                          out.sink(), Divisor(parts), part_width});
     finish<T>(device, {&out});
-  }
+  });
 }
 
 SHALLOW_INSTANTIATE(run_narrow, RbfLinearForward);

@@ -28,4 +28,16 @@ SHALLOW_INLINE Sigmas<T> sigmas_of(const Pairs<T>& pairs) {
   return {pairs.radial, pairs.sigmas, pairs.centers};
 }
 
+// The output layer's weights, or their gradient, as centres × outputs.
+template <class Args, class T>
+Matrix<T> by_center(const Args& args, T* weights) {
+  return row_major(weights, args.outputs, args.pairs.centers).transposed();
+}
+
+// Its outputs, or their gradient, as rows × outputs.
+template <class Args, class T>
+Matrix<T> by_row(const Args& args, T* outputs) {
+  return row_major(outputs, args.pairs.rows, args.outputs);
+}
+
 }  // namespace shallow_ext::cuda

@@ -36,11 +36,9 @@ class Slabs {
 
   template <class Body>
   void for_each(const Body& body) const {
-    for (int64_t down = 0; down * height_ < pairs_.rows; ++down) {
-      for (int64_t across = 0; across * width_ < pairs_.centers; ++across) {
-        body(piece_of(pairs_.rows, height_, down), piece_of(pairs_.centers, width_, across));
-      }
-    }
+    for_pieces(pairs_.rows, height_, [&](Span rows) {
+      for_pieces(pairs_.centers, width_, [&](Span centers) { body(rows, centers); });
+    });
   }
 
  private:
@@ -140,9 +138,8 @@ void run_wide(const Device& device, const RbfLinearForward<T>& args) {
   slabs.for_each([&](Span rows, Span centers) {
     const Matrix<T> values = corner(scratch, rows, centers);
     slab.evaluate(rows, centers, StoredMatrix<T>::of(values));
-    multiply(device, values.readonly(),
-             row_major(args.weight, args.outputs, pairs.centers).columns_in(centers),
-             row_major(args.out, pairs.rows, args.outputs).rows_in(rows), add_if(centers.begin > 0),
+    multiply(device, values.readonly(), by_center(args, args.weight).rows_in(centers).transposed(),
+             by_row(args, args.out).rows_in(rows), add_if(centers.begin > 0),
              centers.begin > 0 ? nullptr : args.bias);
   });
 }
@@ -155,17 +152,15 @@ void run_wide(const Device& device, const RbfLinearBackward<T>& args) {
   const ScratchMatrix<T> pull_scratch = slabs.scratch(true);
   const ScratchMatrix<T> value_scratch = slabs.scratch(args.grad_weight);
   slabs.for_each([&](Span rows, Span centers) {
-    const auto by_center = [&](auto* weights) {
-      return row_major(weights, args.outputs, pairs.centers).columns_in(centers).transposed();
-    };
-    const auto grad_out = row_major(args.grad_out, pairs.rows, args.outputs).rows_in(rows);
+    const auto grad_out = by_row(args, args.grad_out).rows_in(rows);
     const Matrix<T> pulls = corner(pull_scratch, rows, centers);
     const Matrix<T> values = corner(value_scratch, rows, centers);
-    multiply(device, grad_out, by_center(args.weight), pulls, Write::replace);
+    multiply(device, grad_out, by_center(args, args.weight).rows_in(centers), pulls,
+             Write::replace);
     slab.add_gradients(rows, centers, StoredMatrix<T>::of(pulls), pulls, values, args.grads);
     if (!args.grad_weight) return;
     multiply(device, values.readonly().transposed(), grad_out.transposed(),
-             by_center(args.grad_weight), add_if(rows.begin > 0));
+             by_center(args, args.grad_weight).rows_in(centers), add_if(rows.begin > 0));
   });
 }
 

@@ -59,17 +59,17 @@ void sweep_pulls(const Device& device, const Slab<float>& slab, Matrix<const flo
   launch(device, {chunks * panels}, wide_panels, x, centers, Divisor(chunks));
 
   x.given = slab.x.given, centers.given = slab.positions.given;  // for the close pairs
-  const Sweep<kMedium> by_row(device, x, centers, slab.sigmas.radial, kShape);
-  const Sweep<kMedium> by_center(device, centers, x, slab.sigmas.radial, kShape);
-  const PartialSums<float> x_sums(device, grad_x, by_row.parts(), per_row);
-  const PartialSums<float> position_sums(device, grad_positions, by_center.parts(), per_center);
+  const Sweep<kMedium> row_sweep(device, x, centers, slab.sigmas.radial, kShape);
+  const Sweep<kMedium> center_sweep(device, centers, x, slab.sigmas.radial, kShape);
+  const PartialSums<float> x_sums(device, grad_x, row_sweep.parts(), per_row);
+  const PartialSums<float> position_sums(device, grad_positions, center_sweep.parts(), per_center);
   using Shared = SweepShared<kMedium, false>;
   if (grad_x.data) {
-    launch<Shared>(device, by_row.grid(), wide_sweep<Own::rows>, by_row, pulls, slab.pull_scale,
-                   x_sums.sink());
+    launch<Shared>(device, row_sweep.grid(), wide_sweep<Own::rows>, row_sweep, pulls,
+                   slab.pull_scale, x_sums.sink());
   }
   if (grad_positions.data) {
-    launch<Shared>(device, by_center.grid(), wide_sweep<Own::centers>, by_center, pulls,
+    launch<Shared>(device, center_sweep.grid(), wide_sweep<Own::centers>, center_sweep, pulls,
                    slab.pull_scale, position_sums.sink());
   }
   finish<float>(device, {&x_sums, &position_sums});
