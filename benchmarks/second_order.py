@@ -51,11 +51,28 @@ def _step(layer: peers.Layer, loss: Loss, given: list[Tensor]) -> tuple[Tensor, 
     return torch.autograd.grad(loss(values, x, parameters), parameters)
 
 
+def _bell(u: Tensor) -> Tensor:
+    return (u.square() * -0.5).exp()
+
+
+# torch.cdist and torch.compile have no second derivative, so they are not here.
+_LAYERS: dict[str, dict[str, peers.Layer]] = {
+    "": {OURS: functional.rbf, "textbook": peers.textbook, "product": peers.product},
+    ", callable kernel": {
+        OURS: partial(functional.rbf, kernel=_bell),
+        "product": partial(peers.product_with, _bell),
+    },
+    ", on squared_distances": {
+        OURS: partial(peers.product, squares=functional.squared_distances),
+        "product": peers.product,
+    },
+}
+
+
 def cases(device: str) -> Iterator[Case]:
-    """torch.cdist and torch.compile have no second derivative, so they are not here."""
-    for work, (loss, shapes) in _LOSSES.items():
-        for sizes in shapes:
-            given = rbf.inputs(device, *sizes, 1)
-            layers = {OURS: functional.rbf, "textbook": peers.textbook, "product": peers.product}
-            runners = {name: partial(_step, layer, loss, given) for name, layer in layers.items()}
-            yield Case(work, "N {}, K {}, D {}".format(*sizes), runners)
+    for variant, layers in _LAYERS.items():
+        for work, (loss, shapes) in _LOSSES.items():
+            for sizes in shapes:
+                given = rbf.inputs(device, *sizes, 1)
+                runners = {name: partial(_step, f, loss, given) for name, f in layers.items()}
+                yield Case(work + variant, "N {}, K {}, D {}".format(*sizes), runners)

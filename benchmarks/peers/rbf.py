@@ -33,8 +33,13 @@ def cdist(x: Tensor, centers: Tensor, sigmas: Tensor) -> Tensor:
     return (torch.cdist(x, centers).square() * (-0.5 / sigmas.square())).exp_()
 
 
-def product(x: Tensor, centers: Tensor, sigmas: Tensor) -> Tensor:
-    return (product_squares(x, centers) * (-0.5 / sigmas.square())).exp_()
+def product(x: Tensor, centers: Tensor, sigmas: Tensor, squares: Layer = product_squares) -> Tensor:
+    return (squares(x, centers) * (-0.5 / sigmas.square())).exp_()
+
+
+def product_with(kernel: Layer, x: Tensor, centers: Tensor, sigmas: Tensor) -> Tensor:
+    """Any function of u."""
+    return kernel(product_squares(x, centers).clamp_min(1e-12).sqrt() / sigmas.abs())
 
 
 def layers(

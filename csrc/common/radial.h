@@ -41,6 +41,8 @@ struct RadialFormulas {
 
   // Far enough that exp(-u) is 0 in double, near enough that u² * 0 is not NaN.
   static constexpr T kFar = 4096;
+  // Where a width of 0 must give finite derivatives, narrower widths count as this one.
+  static constexpr T kNarrowest = T(sizeof(T) == 4 ? 1e-17 : 1e-138);
   static constexpr T kLog2E = T(1.4426950408889634);
 
   static SHALLOW_INLINE V at_most(V v, T limit) {
@@ -143,6 +145,13 @@ struct RadialFormulas {
   static SHALLOW_INLINE Point squared_distance(V d2, const Width<V>& w) {
     return {d2, T(2) * w.scale, M::splat(0)};
   }
+
+  static SHALLOW_INLINE Point scaled_distance(V d2, const Width<V>& w) {
+    const V r = M::sqrt(d2), gain = at_most(w.gain, 1 / kNarrowest);
+    const V narrow =
+        at_most(r * gain * gain, kLargest<T>);  // finite, for an incoming gradient of 0
+    return {r * gain, gain * w.scale * M::reciprocal(r), gain < w.gain ? M::splat(0) : -narrow};
+  }
 };
 
 // One radial function at squared distance d2. Inlining drops the parts that a caller leaves unread.
@@ -153,7 +162,7 @@ SHALLOW_INLINE RadialPoint<typename M::V> radial_point(typename M::V d2,
   RadialPoint<typename M::V> point = Formulas::squared_distance(d2, width);
 #define SHALLOW_CHOOSE(name) \
   if constexpr (radial == Radial::name) point = Formulas::name(d2, width);
-  SHALLOW_RADIAL_FUNCTIONS(SHALLOW_CHOOSE)
+  SHALLOW_RADIALS(SHALLOW_CHOOSE)
 #undef SHALLOW_CHOOSE
   // On the centre the gradient is 0, but the pull may be infinite, and inf * 0 is NaN.
   if constexpr (radial != Radial::squared_distance) {
@@ -175,8 +184,7 @@ SHALLOW_INLINE void with_radial(Radial radial, const Body& body) {
 #define SHALLOW_CASE(name) \
   case Radial::name:       \
     return body(RadialTag<Radial::name>());
-    SHALLOW_RADIAL_FUNCTIONS(SHALLOW_CASE)
-    SHALLOW_CASE(squared_distance)
+    SHALLOW_RADIALS(SHALLOW_CASE)
 #undef SHALLOW_CASE
   }
 }
@@ -191,8 +199,8 @@ SHALLOW_INLINE bool uses_width(Radial radial) {
 template <class T>
 SHALLOW_INLINE T pull_scale(Radial radial, T narrowest) {
   if (!uses_width(radial)) return 1;
-  const bool grows =
-      radial == Radial::multiquadric || radial == Radial::thin_plate || radial == Radial::cubic;
+  const bool grows = radial == Radial::multiquadric || radial == Radial::thin_plate ||
+                     radial == Radial::cubic || radial == Radial::scaled_distance;
   // The long tails of these two reach the smallest pulls of all.
   const bool lingers =
       radial == Radial::inverse_quadratic || radial == Radial::inverse_multiquadric;

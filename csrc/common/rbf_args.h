@@ -19,13 +19,16 @@
   X(cubic)                          \
   X(wendland)
 
+// Not kernels that users name. They let r² itself, and the u that a callable takes, share the code.
+#define SHALLOW_DISTANCES(X) X(squared_distance) X(scaled_distance)
+#define SHALLOW_RADIALS(X) SHALLOW_RADIAL_FUNCTIONS(X) SHALLOW_DISTANCES(X)
+
 namespace shallow_ext {
 
 enum class Radial {
 #define SHALLOW_ENUMERATOR(name) name,
-  SHALLOW_RADIAL_FUNCTIONS(SHALLOW_ENUMERATOR)
+  SHALLOW_RADIALS(SHALLOW_ENUMERATOR)
 #undef SHALLOW_ENUMERATOR
-      squared_distance  // r² itself, so that distances need no kernels of their own
 };
 
 // How a rows × centres matrix is stored. The 16-bit forms occur only with T = float.

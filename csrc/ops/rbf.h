@@ -11,7 +11,7 @@ namespace shallow_ext {
 inline Radial radial_named(const std::string& kernel) {
 #define SHALLOW_MATCH(name) \
   if (kernel == #name) return Radial::name;
-  SHALLOW_RADIAL_FUNCTIONS(SHALLOW_MATCH)
+  SHALLOW_RADIALS(SHALLOW_MATCH)
 #undef SHALLOW_MATCH
 #define SHALLOW_LIST(name) #name ", "
   refuse("kernel is '" + kernel +

@@ -18,7 +18,7 @@ from shallow_ext._ops.library import ops
 from shallow_ext._ops.unfused import is_transformed, needs_plain_torch
 from shallow_ext.reference.precision import widened
 
-_pull = ops.squared_distances_backward.default
+_pull, _directional = ops.squared_distances_backward.default, ops.rbf_directional.default
 
 
 def _pulled(weights: Tensor, x: Tensor, centers: Tensor, needs: Sequence[bool]) -> Gradients:
@@ -42,6 +42,16 @@ def _pull_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> Gr
 
 
 def _products(x: Tensor, c: Tensor, y: Tensor | None, d: Tensor | None) -> Tensor:
+    if not x.is_cpu:
+        return _expanded_products(x, c, y, d)
+    ones = c.new_ones(
+        len(c)
+    )  # for the gradient and the widths, on which the result does not depend
+    grad = ones.expand(*x.shape[:-1], -1)
+    return _directional(grad, x, c, ones, "squared_distance", y, d, None, None, 8)[3]
+
+
+def _expanded_products(x: Tensor, c: Tensor, y: Tensor | None, d: Tensor | None) -> Tensor:
     """Expanded into one matrix product. Its terms cancel, so it is in float64."""
     shape, dtype = (*x.shape[:-1], c.shape[0]), x.dtype
     x = x.reshape(-1, c.shape[1])
@@ -83,8 +93,9 @@ class _Pull(torch.autograd.Function):
             return None, None, None, None
         weights, *points = inputs = ctx.saved_tensors
         needs = asked_for(ctx, inputs)
-        fused = torch.is_grad_enabled() and not needs_plain_torch(*moves)
-        products = _Products.apply if fused else _products
+        products = _Products.apply if torch.is_grad_enabled() else _products
+        if needs_plain_torch(*moves):
+            products = _expanded_products
         grad_weights = products(*points, *moves) if needs[0] else None
         return grad_weights, *_pull_if(needs[1:], weights, *moves), None
 

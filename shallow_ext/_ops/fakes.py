@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from shallow_ext._ops.library import ops
+from shallow_ext._ops.unfused import reference_kernel
 from shallow_ext.reference.checks import check_output_layer, check_pairs
 
 # Autograd passes these by, and attaches no graph. Draws and updates have no derivative, and the
@@ -27,7 +28,7 @@ def _gradients(wanted: int, *inputs: Tensor) -> tuple[Tensor, ...]:
 
 
 def _rbf(x: Tensor, centers: Tensor, sigmas: Tensor | None = None, *rest: Any) -> Tensor:
-    check_pairs(x, centers, sigmas, *rest[:1])
+    check_pairs(x, centers, sigmas, *map(reference_kernel, rest[:1]))
     return _per_row(x, centers.shape[0])
 
 

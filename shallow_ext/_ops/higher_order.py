@@ -19,7 +19,7 @@ from shallow_ext import reference
 from shallow_ext._ops.distances import squared_distances
 from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
 from shallow_ext._ops.library import ops
-from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, pulled_back
+from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, pulled_back, reference_kernel
 from shallow_ext.reference.rbf import rbf_over
 
 _MOST_MOVES = 4  # that the kernel takes
@@ -34,7 +34,12 @@ def gradients(
     if not any(needs):
         return [None] * len(needs)
     if not (inputs[0].is_cpu and _has_kernel(moves)):
-        return _nested(partial(rbf_over, squared_distances, kernel=kernel), inputs, moves, needs)
+        return _nested(
+            partial(rbf_over, squared_distances, kernel=reference_kernel(kernel)),
+            inputs,
+            moves,
+            needs,
+        )
     if torch.is_grad_enabled():
         return _Fused.apply(kernel, needs, *inputs, *(part for move in moves for part in move))
     return _fused(kernel, inputs, moves, needs)
@@ -89,7 +94,7 @@ class _Fused(torch.autograd.Function):
         needs, moves = asked_for(ctx, tensors), _moves_among(tensors)
         if needs_plain_torch(*incoming):
             rbf, used = (
-                partial(reference.rbf, kernel=ctx.kernel),
+                partial(reference.rbf, kernel=reference_kernel(ctx.kernel)),
                 [part is not None for part in incoming],
             )
 

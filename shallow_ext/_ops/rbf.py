@@ -15,7 +15,7 @@ from shallow_ext._ops.distances import squared_distances as _distances
 from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
 from shallow_ext._ops.higher_order import gradients
 from shallow_ext._ops.library import ops
-from shallow_ext._ops.unfused import by_autograd, needs_plain_torch
+from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, reference_kernel
 from shallow_ext.reference.precision import widened
 
 _rbf, _rbf_backward = ops.rbf.default, ops.rbf_backward.default
@@ -30,7 +30,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, centers, sigmas, distances = ctx.saved_tensors
     needs = ctx.needs_input_grad[:3]
     if needs_plain_torch(grad):
-        function = partial(reference.rbf, kernel=ctx.kernel)
+        function = partial(reference.rbf, kernel=reference_kernel(ctx.kernel))
         return *by_autograd(function, (x, centers, sigmas), [grad], needs), None, None
     if _is_grad_enabled():
         needs = asked_for(ctx, (x, centers, sigmas))

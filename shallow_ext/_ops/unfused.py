@@ -8,9 +8,17 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from shallow_ext._ops.graph import Gradients
+from shallow_ext.reference.radial import Kernel
+
+SCALED_DISTANCE = "scaled_distance"  # the operators' name for the u that a callable takes
 
 _transforms_active = torch._C._are_functorch_transforms_active
 _is_batched = torch._C._functorch.is_legacy_batchedtensor
+
+
+def reference_kernel(name: str) -> Kernel:
+    """What the reference takes for an operator's `kernel`."""
+    return torch.positive if name == SCALED_DISTANCE else name
 
 
 def is_transformed(*tensors: Tensor | None) -> bool:

@@ -6,9 +6,11 @@ from torch import Tensor
 from shallow_ext import reference
 from shallow_ext._ops import rbf as fused
 from shallow_ext._ops.library import use_kernels
-from shallow_ext.reference.precision import autocasting, outside_autocast
-from shallow_ext.reference.radial import Kernel
-from shallow_ext.reference.rbf import rbf_linear_over, rbf_over
+from shallow_ext._ops.unfused import SCALED_DISTANCE
+from shallow_ext.reference.checks import check_pairs
+from shallow_ext.reference.precision import autocasting, outside_autocast, widened
+from shallow_ext.reference.radial import KERNELS, Kernel
+from shallow_ext.reference.rbf import rbf_linear_over
 
 _any_autocast = torch._C._is_any_autocast_enabled
 
@@ -31,9 +33,12 @@ def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: Kernel = "gaussian")
         return reference.rbf(x, centers, sigmas, kernel)
     if _any_autocast() and autocasting(x):
         return outside_autocast(rbf, x.device, x, centers, sigmas, kernel)
-    if isinstance(kernel, str):
+    if isinstance(kernel, str) and kernel in KERNELS:
         return fused.rbf(x, centers, sigmas, kernel)
-    return rbf_over(fused.squared_distances, x, centers, sigmas, kernel)
+    check_pairs(x, centers, sigmas, kernel)
+    assert callable(kernel)
+    u = fused.rbf(widened(x), widened(centers), widened(sigmas), SCALED_DISTANCE)
+    return kernel(u).to(x.dtype)
 
 
 def rbf_linear(
@@ -53,6 +58,6 @@ def rbf_linear(
         return reference.rbf_linear(x, centers, sigmas, weight, bias, kernel)
     if _any_autocast() and autocasting(x):
         return outside_autocast(rbf_linear, x.device, x, centers, sigmas, weight, bias, kernel)
-    if isinstance(kernel, str):
+    if isinstance(kernel, str) and kernel in KERNELS:
         return fused.rbf_linear(x, centers, sigmas, weight, bias, kernel)
-    return rbf_linear_over(fused.squared_distances, x, centers, sigmas, weight, bias, kernel)
+    return rbf_linear_over(rbf, x, centers, sigmas, weight, bias, kernel)

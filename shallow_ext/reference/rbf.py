@@ -25,7 +25,7 @@ def rbf_over(
 
 
 def rbf_linear_over(
-    distances: _Distances,
+    rbf: Callable[..., Tensor],
     x: Tensor,
     centers: Tensor,
     sigmas: Tensor,
@@ -33,10 +33,10 @@ def rbf_linear_over(
     bias: Tensor | None,
     kernel: Kernel,
 ) -> Tensor:
-    """`rbf_linear`, with the squared distances from the given function."""
+    """`rbf_linear`, with the activations from the given function."""
     check_pairs(x, centers, sigmas, kernel)
     check_output_layer(x, centers, weight, bias)
-    values = rbf_over(distances, widened(x), widened(centers), widened(sigmas), kernel)
+    values = rbf(widened(x), widened(centers), widened(sigmas), kernel)
     return linear(values, widened(weight), widened(bias)).to(x.dtype)
 
 
@@ -66,4 +66,4 @@ def rbf_linear(
     """The twin of `functional.rbf_linear`."""
     if autocasting(x):
         return outside_autocast(rbf_linear, x.device, x, centers, sigmas, weight, bias, kernel)
-    return rbf_linear_over(_broadcast_distances, x, centers, sigmas, weight, bias, kernel)
+    return rbf_linear_over(rbf, x, centers, sigmas, weight, bias, kernel)

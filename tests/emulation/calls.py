@@ -4,7 +4,7 @@ import torch
 
 from shallow_ext import reference
 
-RADIALS = (*reference.KERNELS, "squared_distance")
+RADIALS = (*reference.KERNELS, "squared_distance", "scaled_distance")
 STORAGE = {torch.float32: 0, torch.float64: 0, torch.float16: 1, torch.bfloat16: 2}
 KEY = 0x0123456789ABCDEF
 

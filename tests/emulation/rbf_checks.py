@@ -4,6 +4,8 @@ import torch
 from emulation import calls
 from support import oracle
 
+from shallow_ext._ops.unfused import reference_kernel
+
 
 def points(rows, centers, features, dtype=torch.float32):
     """x, centres and widths of either sign, such that most values are far from 0 and from 1."""
@@ -30,7 +32,7 @@ def check_rbf(gpu, inputs, kernel="gaussian", grad=None, distances=None, wanted=
         values, gradients = oracle.expected("squared_distances", (x, centers), grad)
         sigmas = None
     else:
-        values, gradients = oracle.expected("rbf", inputs, grad, kernel=kernel)
+        values, gradients = oracle.expected("rbf", inputs, grad, kernel=reference_kernel(kernel))
     oracle.assert_values(calls.rbf(gpu, x, centers, sigmas, kernel, distances), values)
     got = calls.rbf_backward(gpu, grad, x, centers, sigmas, kernel, distances, wanted)
     assert_gradients(got, gradients, wanted)

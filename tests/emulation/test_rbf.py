@@ -62,7 +62,7 @@ def test_radial_functions(quick_gpu, kernel, features, dtype):
     inputs = points(13, 10, features, dtype)
     inputs[0][0] = inputs[1][0]
     check_rbf(quick_gpu, inputs, kernel)
-    if kernel != "squared_distance":
+    if not kernel.endswith("_distance"):
         check_rbf_linear(quick_gpu, inputs, output_layer(inputs, 2)[0], kernel=kernel)
 
 

@@ -27,7 +27,7 @@ def check(name, inputs, kernel="gaussian", grad=None):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", [*KERNELS, torch.log1p])
 def test_every_kernel(target, kernel, dtype):
     for sizes in [(37, 19, 3), (3, 21, 70), (131, 129, 51), (150, 3, 2)]:
         inputs = make.rbf_inputs(*sizes, 3, device=target, dtype=dtype)
@@ -118,7 +118,7 @@ def test_each_subset_of_gradients(target, name, sizes):
 
 
 @pytest.mark.parametrize("features", [2, 256])
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", [*KERNELS, torch.log1p])
 def test_map_coordinates(target, kernel, features):
     def points(count):
         near_paris = torch.tensor([48.8, 2.3]) + (torch.rand(count, 2) - 0.5) * 0.14
@@ -157,7 +157,9 @@ def test_every_scale_of_distance_and_width(target, kernel):
                 oracle.assert_gradient(got, expected, scale=expected.norm().clamp_min(1e-30))
 
 
-@pytest.mark.parametrize("kernel", ["gaussian", "exponential", "inverse_multiquadric", "linear"])
+@pytest.mark.parametrize(
+    "kernel", ["gaussian", "exponential", "inverse_multiquadric", "linear", torch.tanh]
+)
 def test_all_scales_in_one_call(target, kernel):
     scales = 10.0 ** torch.arange(-15, 16.0)
     inputs = [torch.randn(31, 2) * scales[:, None], torch.zeros(31, 2), scales]

@@ -70,7 +70,7 @@ def test_a_negative_width_is_its_size(target, kernel):
 
 @both
 @pytest.mark.parametrize("width", [0.0, 1e-30])
-@pytest.mark.parametrize("kernel", DECAYING)
+@pytest.mark.parametrize("kernel", [*DECAYING, lambda u: (-u).exp()])
 @pytest.mark.parametrize(("rows", "features"), [(5, 2), (130, 100)])
 def test_vanishing_width(target, module, kernel, width, rows, features):
     x = torch.randn(rows, features, device=target)
@@ -246,3 +246,12 @@ def test_the_callers_floating_point_mode_is_kept(target):
     out = rbf(x, centers, sigmas / 50)
     assert (out == 0).any()
     assert (torch.full((200_000,), 1e-30) * 1e-10 > 0).all()
+
+
+@both
+@pytest.mark.parametrize("name", ["scaled_distance", "squared_distance"])
+def test_the_operators_own_names_are_not_kernels(device, module, name):
+    inputs = make.rbf_inputs(3, 2, 2, 1, device=device)
+    for function, given in [(module.rbf, inputs[:3]), (module.rbf_linear, inputs)]:
+        with pytest.raises(ValueError, match="must be one of"):
+            function(*given, kernel=name)

@@ -44,7 +44,7 @@ PENALTY, LAPLACIAN, HESSIAN_PRODUCT = [[0]], [[0], [0]], [[0, 1, 2]]
 
 @pytest.mark.parametrize("moved", [PENALTY, LAPLACIAN, HESSIAN_PRODUCT], ids=str)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", [*KERNELS, torch.log1p])
 def test_every_function_with_rows_on_centres(target, kernel, dtype, moved):
     inputs = inputs_for(29, 21, 3, device=target, dtype=dtype)
     inputs[0][:4] = inputs[1][:4]
@@ -53,7 +53,7 @@ def test_every_function_with_rows_on_centres(target, kernel, dtype, moved):
 
 @pytest.mark.parametrize("moves", [3, 4])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", [*KERNELS, torch.log1p])
 def test_fourth_and_fifth_derivatives(target, kernel, dtype, moves):
     inputs = inputs_for(29, 21, 3, device=target, dtype=dtype)
     if kernel in ("gaussian", "multiquadric", "inverse_quadratic", "matern52"):  # they exist there

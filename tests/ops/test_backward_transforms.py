@@ -1,5 +1,7 @@
 """A graph that the kernels built, with vmap or forward-mode AD around its backward pass alone."""
 
+from functools import partial
+
 import pytest
 import torch
 from support import make
@@ -9,7 +11,7 @@ from torch.autograd.functional import hessian, hvp, jacobian, jvp
 from torch.utils.checkpoint import checkpoint
 
 from shallow_ext import functional, reference
-from shallow_ext._ops import higher_order
+from shallow_ext._ops import distances, higher_order
 
 
 def gradients_of(tensor, leaves):
@@ -67,6 +69,7 @@ functions = pytest.mark.parametrize("name", ["rbf", "rbf_linear", "squared_dista
 def _either_way(request, monkeypatch):
     if request.param == "as on a GPU":
         monkeypatch.setattr(higher_order, "_has_kernel", lambda moves: False)
+        monkeypatch.setattr(distances, "_products", distances._expanded_products)
 
 
 @functions
@@ -129,3 +132,9 @@ def test_torch_func_around_the_backward_pass_alone_is_refused(device):
     out = functional.rbf(x.requires_grad_(), centers, sigmas) + x.sum()
     with pytest.raises(RuntimeError, match="call it inside"):
         func.jvp(lambda v: grad(out, x, v)[0], (out.detach(),), (out.detach(),))
+
+
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize("job", [vectorized_jacobian, vectorized_hessian, hessian_product])
+def test_a_callable_kernel(device, job):
+    check("rbf", lambda f, leaves: job(partial(f, kernel=torch.log1p), leaves), device)

@@ -183,6 +183,16 @@ def test_inference_mode_and_editing_the_output(device):
         oracle.assert_values(functional.rbf(*inputs), reference.rbf(*inputs))
 
 
+def test_compile_with_a_callable_kernel(device):
+    inputs, grad = inputs_for("rbf", device=device), torch.randn(6, 5)
+    compiled = torch.compile(functional.rbf, fullgraph=True, backend="aot_eager")
+    got, want = (
+        oracle.with_gradients(f, inputs, grad, kernel=torch.log1p)
+        for f in (compiled, reference.rbf)
+    )
+    torch.testing.assert_close(got, want)
+
+
 def jit_traced(layer, x):
     file = io.BytesIO()
     torch.jit.save(torch.jit.trace(layer, x), file)

@@ -114,6 +114,14 @@ struct BendFormulas {
     const V factor = u == T(1) ? V{} : w.gain * w.gain;
     return polynomial(d2, pull, factor, u, false, 0, {-20, 60, -60, 20});
   }
+
+  static SHALLOW_INLINE Bends<V> squared_distance(V, const Width<V>&, V pull) {
+    return by_ratios(V{}, pull, 0, 0);
+  }
+
+  static SHALLOW_INLINE Bends<V> scaled_distance(V d2, const Width<V>& w, V pull) {
+    return linear(d2, w, pull);
+  }
 };
 
 // The width's scale must be 1.
@@ -123,7 +131,7 @@ SHALLOW_INLINE Bends<Vec<T>> bends_at(Vec<T> d2, const Width<Vec<T>>& width) {
   if constexpr (radial == Radial::name) {                                                   \
     return BendFormulas<T>::name(d2, width, RadialFormulas<Math<T>>::name(d2, width).pull); \
   }
-  SHALLOW_RADIAL_FUNCTIONS(SHALLOW_CHOOSE)
+  SHALLOW_RADIALS(SHALLOW_CHOOSE)
 #undef SHALLOW_CHOOSE
   __builtin_unreachable();
 }

@@ -156,8 +156,7 @@ class DirectionalWorker {
   };
 
   SHALLOW_INLINE MovingWidth width_at(Span<T, false> span) const {
-    // Narrower widths count as this one, whose curvature is finite.
-    constexpr T kNarrowest = T(sizeof(T) == 4 ? 1e-17 : 1e-138);
+    constexpr T kNarrowest = RadialFormulas<Math<T>>::kNarrowest;
     const V sigma = lane_numbers<T>() < T(span.count) ? span.load(args_.pairs.sigmas) : splat<T>(1);
     const auto narrow = (sigma < kNarrowest) & (sigma > -kNarrowest);
     const V per_sigma = !uses_width(args_.pairs.radial) ? V{} : narrow ? V{} : T(1) / sigma;
