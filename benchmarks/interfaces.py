@@ -9,12 +9,13 @@ from pathlib import Path
 import pandas as pd
 import torch
 from sklearn import cluster, datasets, neural_network, svm
+from torch.nn.functional import softplus
 
 from benchmarks.harness import OURS, Case
 from benchmarks.peers import rbf as rbf_peers
 from benchmarks.peers import rbm as rbm_peers
 from benchmarks.training import generated_ratings
-from shallow_ext import RBF, RBM, RBFNet, estimators, read_ratings
+from shallow_ext import RBF, RBM, RBFNet, estimators, read_ratings, read_table
 from shallow_ext.generated import long_tail_ratings
 
 
@@ -57,6 +58,45 @@ def _rbm_methods(device: str, users: int) -> Iterator[Case]:
     yield Case(
         "RBM.train", shape, {OURS: partial(rbm.train, v, vk, ph0, phk), "textbook": textbook}
     )
+
+
+def _rbm_energies(device: str, users: int) -> Iterator[Case]:
+    v = generated_ratings(943, 1682, 80_000)[:users].to_dense().to(device)
+    rbm, shape = RBM(1682, 100, device=device), f"{users} × 1682, 100 hidden"
+    W, a, b = weights = rbm.weights()
+
+    def free_energy(v: torch.Tensor) -> torch.Tensor:
+        return -(v.clamp_min(0) @ b[0]) - softplus(torch.addmm(a, v, W.t())).sum(1)
+
+    forwards = {OURS: partial(rbm, v), "dense": lambda: torch.addmm(a, v, W.t()).sigmoid_()}
+    yield Case("RBM.forward", shape, {name: torch.no_grad()(f) for name, f in forwards.items()})
+    steps = {
+        name: lambda f=f: torch.autograd.grad(f(v).sum(), weights)
+        for name, f in {OURS: rbm.free_energy, "dense": free_energy}.items()
+    }
+    yield Case("RBM.free_energy step", shape, steps)
+
+
+def _readers(folder: Path) -> Iterator[Case]:
+    """pandas is told the layout, and checks nothing."""
+    ratings = (
+        pd.DataFrame(long_tail_ratings(6040, 3700, 10**6, 0)).astype(int).assign(time=978300760)
+    )
+    lines = ratings.to_csv(header=False, index=False)
+    table = pd.DataFrame(torch.rand(50_000, 20).double().numpy()).to_csv(header=False, index=False)
+    for ours, shape, text, options in [
+        (
+            read_ratings,
+            "a million :: lines",
+            lines.replace(",", "::"),
+            {"sep": "::", "engine": "python"},
+        ),
+        (read_ratings, "a million CSV lines", lines, {}),
+        (read_table, "50000 × 20", table, {}),
+    ]:
+        (path := folder / "file").write_text(text)
+        by_pandas = partial(pd.read_csv, path, header=None, **options)
+        yield Case(ours.__name__, shape, {OURS: partial(ours, path), "pandas": by_pandas})
 
 
 def _estimators() -> Iterator[Case]:
@@ -103,19 +143,8 @@ def cases(device: str) -> Iterator[Case]:
         yield _net_step(device, *sizes)
     for users in (1, 100):
         yield from _rbm_methods(device, users)
+        yield from _rbm_energies(device, users)
     if device == "cpu":
         yield from (dataclasses.replace(case, pause=0.2) for case in _estimators())
         with tempfile.TemporaryDirectory() as folder:
-            frame = (
-                pd.DataFrame(long_tail_ratings(6040, 3700, 10**6, 0))
-                .astype(int)
-                .assign(time=978300760)
-            )
-            path = Path(folder) / "ratings.dat"
-            path.write_text(frame.to_csv(header=False, index=False).replace(",", "::"))
-            by_pandas = partial(pd.read_csv, path, sep="::", header=None, engine="python")
-            yield Case(
-                "read_ratings",
-                "a million :: lines",
-                {OURS: partial(read_ratings, path), "pandas": by_pandas},
-            )
+            yield from _readers(Path(folder))

@@ -83,11 +83,12 @@ class Ratings:
         refuse_sparse(v)
         if v.dim() != 2:
             raise ValueError(f"v has shape {tuple(v.shape)}, but must be (users, items)")
-        rated = ~(v < 0)
-        values = v[rated].to(torch.float64 if v.dtype == torch.float64 else torch.float32)
+        users, items = (v < 0).logical_not_().nonzero(as_tuple=True)
+        values = v[users, items].to(torch.float64 if v.dtype == torch.float64 else torch.float32)
         _check_values(values, values <= 1, "1 (liked), 0 (not liked) or negative (not rated)")
-        items = rated.nonzero()[:, 1].int()
-        return cls._trusted(offsets_of(rated.sum(1)), items, values, v.shape[1])
+        return cls._trusted(
+            offsets_of(users.bincount(minlength=len(v))), items.int(), values, v.shape[1]
+        )
 
     @classmethod
     def from_triples(cls, users: Any, items: Any, values: Any, shape: tuple[int, int]) -> "Ratings":

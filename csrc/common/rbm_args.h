@@ -41,11 +41,11 @@ struct Chain {
   int64_t visible, hidden;
   Batch<T> v0;
   Parameters<const T> model;
-  Noise noise;
+  Noise noise;  // on the CPU, a null key asks only for the hidden logits, in ph0
   int64_t steps;
   // Masked: a negative dense value is missing and counts as `missing_as`, as do the items absent
   // from a compressed row. A value above 1 is refused on the CPU, and on a GPU makes its row's
-  // probabilities and draws NaN. Not masked (dense only): every value is used as it is.
+  // probabilities and draws NaN. Not masked: every stored value is used as it is.
   bool masked;
   T missing_as;
   T* ph0;  // rows × hidden

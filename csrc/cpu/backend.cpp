@@ -228,6 +228,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_directional(Tensor grad, Tensor x
 STABLE_TORCH_LIBRARY_IMPL(shallow_ext, CPU, m) {
   register_operators<Backend>(m);
   m.impl("rbf_directional", TORCH_BOX(&rbf_directional));
+  m.impl("hidden_logits", TORCH_BOX(&SamplingOps<Backend>::hidden_logits));
   m.impl("dense_update", TORCH_BOX(&dense_update));
 }
 

@@ -101,17 +101,16 @@ class BatchTensors {
 
 class NoiseTensors {
  public:
-  NoiseTensors(const RbmShape& model, const Tensor& key, const OptionalTensor& row_ids,
-               int64_t rows)
-      : key_(model.indices("key", key, ScalarType::Long, 1)) {
+  NoiseTensors(const RbmShape& model, const OptionalTensor& key, const OptionalTensor& row_ids,
+               int64_t rows) {
+    if (key) key_ = model.indices("key", *key, ScalarType::Long, 1);
     if (row_ids) row_ids_ = model.indices("row_ids", *row_ids, ScalarType::Long, rows);
   }
 
   Noise noise() const { return {readable<int64_t>(key_), readable<int64_t>(row_ids_)}; }
 
  private:
-  Tensor key_;
-  OptionalTensor row_ids_;
+  OptionalTensor key_, row_ids_;
 };
 
 }  // namespace shallow_ext

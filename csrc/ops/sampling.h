@@ -18,7 +18,7 @@ struct SamplingOps {
       refuse("k is " + std::to_string(k) + ", but must be from 1 to 2^31 - 1");
     }
     const auto [ph0, phk, vk] = chain(v, offsets, items, W, a, b, U, key, row_ids, k, missing_as);
-    return {*vk, ph0, phk};
+    return {*vk, ph0, *phk};
   }
 
   static std::tuple<Tensor, Tensor> sample_hidden(Tensor v, OptionalTensor offsets,
@@ -27,7 +27,13 @@ struct SamplingOps {
                                                   OptionalTensor row_ids,
                                                   std::optional<double> missing_as) {
     const auto drawn = chain(v, offsets, items, W, a, std::nullopt, U, key, row_ids, 0, missing_as);
-    return {std::get<0>(drawn), std::get<1>(drawn)};
+    return {std::get<0>(drawn), *std::get<1>(drawn)};
+  }
+
+  static Tensor hidden_logits(Tensor v, OptionalTensor offsets, OptionalTensor items, Tensor W,
+                              Tensor a, OptionalTensor U, std::optional<double> missing_as) {
+    constexpr auto none = std::nullopt;
+    return std::get<0>(chain(v, offsets, items, W, a, none, U, none, none, 0, missing_as));
   }
 
   static std::tuple<Tensor, Tensor> sample_visible(Tensor h, Tensor W, Tensor b, Tensor key,
@@ -63,10 +69,10 @@ struct SamplingOps {
     return model.is_item_major(weights) ? weights : backend.transposed(packed(weights));
   }
 
-  // Returns (ph0, phk, vk), or with no steps (ph0, h0, nothing).
-  static std::tuple<Tensor, Tensor, OptionalTensor> chain(
+  // Returns (ph0, phk, vk), or with no steps (ph0, h0), or with no key either the logits alone.
+  static std::tuple<Tensor, OptionalTensor, OptionalTensor> chain(
       const Tensor& v, const OptionalTensor& offsets, const OptionalTensor& items, Tensor W,
-      Tensor a, OptionalTensor b, OptionalTensor U, const Tensor& key,
+      Tensor a, OptionalTensor b, OptionalTensor U, const OptionalTensor& key,
       const OptionalTensor& row_ids, int64_t steps, std::optional<double> missing_as) {
     const RbmShape model(W);
     const BatchTensors v0(model, v, offsets, items);
@@ -76,8 +82,8 @@ struct SamplingOps {
     if (U) model.placement.require("U", *U, "W", shape_of(W));
     const NoiseTensors noise(model, key, row_ids, v0.rows);
     const Tensor first = model.placement.empty(extended(v0.leading, model.hidden));
-    const Tensor second = model.placement.empty(extended(v0.leading, model.hidden));
-    OptionalTensor vk;
+    OptionalTensor second, vk;
+    if (key) second = model.placement.empty(extended(v0.leading, model.hidden));
     if (steps) vk = model.placement.empty(shape_of(v));
     if (v0.rows == 0) return {first, second, vk};
     Backend backend(W);
@@ -91,12 +97,12 @@ struct SamplingOps {
                            {readable<T>(W), readable<T>(a), readable<T>(b), readable<T>(U)},
                            noise.noise(),
                            steps,
-                           missing_as.has_value(),
+                           missing_as && (key || !offsets),
                            T(missing_as.value_or(0)),
                            writable<T>(first),
-                           steps ? nullptr : writable<T>(second),
+                           key && !steps ? writable<T>(*second) : nullptr,
                            steps ? writable<T>(*vk) : nullptr,
-                           steps ? writable<T>(second) : nullptr});
+                           steps ? writable<T>(*second) : nullptr});
     });
     return {first, second, vk};
   }

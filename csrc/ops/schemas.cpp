@@ -34,6 +34,10 @@ STABLE_TORCH_LIBRARY(shallow_ext, m) {
   m.def(
       "sample_hidden(Tensor v, Tensor? offsets, Tensor? items, Tensor W, Tensor a, Tensor? U, "
       "Tensor key, Tensor? row_ids, float? missing_as) -> (Tensor, Tensor)");
+  // CPU only. Compressed rows may hold any real values.
+  m.def(
+      "hidden_logits(Tensor v, Tensor? offsets, Tensor? items, Tensor W, Tensor a, Tensor? U, "
+      "float? missing_as) -> Tensor");
   m.def(
       "sample_visible(Tensor h, Tensor W, Tensor b, Tensor key, Tensor? row_ids) "
       "-> (Tensor, Tensor)");

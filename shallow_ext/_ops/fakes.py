@@ -10,11 +10,11 @@ from shallow_ext._ops.unfused import reference_kernel
 from shallow_ext.reference.checks import check_output_layer, check_pairs
 
 # Autograd passes these by, and attaches no graph. Draws and updates have no derivative, and the
-# backward operators are differentiated in Python.
+# others are differentiated in Python.
 _library = torch.library.Library("shallow_ext", "IMPL")
 _UPDATES = ("catch_up", "contrastive_update", "dense_update")
 _BACKWARD = ("rbf_backward", "rbf_directional", "rbf_linear_backward", "squared_distances_backward")
-for _name in ("gibbs", "sample_hidden", "sample_visible", *_UPDATES, *_BACKWARD):
+for _name in ("gibbs", "sample_hidden", "sample_visible", "hidden_logits", *_UPDATES, *_BACKWARD):
     _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
 
 
@@ -54,6 +54,7 @@ _FAKES: dict[Any, Any] = {
     ops.rbf_linear_backward: lambda *args: _gradients(args[-1], *args[1:5]),
     ops.gibbs: lambda v, *rest: (v.new_empty(v.shape), *_hidden_pair(v, *rest)),
     ops.sample_hidden: _hidden_pair,
+    ops.hidden_logits: lambda *args: _hidden_pair(*args)[0],
     ops.sample_visible: lambda h, W, *_: (_per_row(h, W.shape[1]), _per_row(h, W.shape[1])),
     **{getattr(ops, name): lambda *_: None for name in _UPDATES},
 }

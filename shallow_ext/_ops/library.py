@@ -75,6 +75,14 @@ _gpu_has_kernels._dynamo_marked_constant = True  # type: ignore[attr-defined]
 _transforms_active = torch._C._are_functorch_transforms_active
 
 
+_is_compiling, _is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
+
+
+def is_recording() -> bool:
+    """Whether calls are going into a graph, which must hold the operators themselves."""
+    return _is_compiling() or _is_tracing()
+
+
 def use_kernels(tensor: Tensor) -> bool:
     """Whether a call on this tensor goes to the compiled kernels rather than to the reference."""
     # Custom operators give silent zeros under forward-mode AD and some stacks of transforms.

@@ -14,14 +14,13 @@ from shallow_ext import reference
 from shallow_ext._ops.distances import squared_distances as _distances
 from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
 from shallow_ext._ops.higher_order import gradients
-from shallow_ext._ops.library import ops
+from shallow_ext._ops.library import is_recording, ops
 from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, reference_kernel
 from shallow_ext.reference.precision import widened
 
 _rbf, _rbf_backward = ops.rbf.default, ops.rbf_backward.default
 _rbf_linear, _rbf_linear_backward = ops.rbf_linear.default, ops.rbf_linear_backward.default
 _below_autograd = torch._C._AutoDispatchBelowAutograd
-_is_compiling, _is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
 _is_grad_enabled = torch.is_grad_enabled
 _any_requires_grad = torch._C._any_requires_grad
 
@@ -105,11 +104,6 @@ torch.library.register_autograd(_rbf_linear, _linear_backward, setup_context=_li
 # Function.apply first spends microseconds preparing for torch.func, which never gets this far.
 _apply_rbf = super(torch.autograd.Function, _Rbf).apply  # type: ignore[misc]
 _apply_rbf_linear = super(torch.autograd.Function, _RbfLinear).apply  # type: ignore[misc]
-
-
-def is_recording() -> bool:
-    """Whether calls are going into a graph, which must hold the operators themselves."""
-    return _is_compiling() or _is_tracing()
 
 
 def keeps_distances(x: Tensor, centers: Tensor) -> bool:

@@ -14,6 +14,7 @@ from torch import Generator, Tensor
 
 from shallow_ext import functional
 from shallow_ext.fitting.arrays import as_tensor, generator_from
+from shallow_ext.functional.likelihood import Model, hidden_logits
 from shallow_ext.functional.update import ContrastiveOptimizer
 
 _FLOATS = (np.float64, np.float32)
@@ -54,8 +55,8 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         if scipy.sparse.issparse(X):
             return self._mean_hiddens(X)
         v = as_tensor(X.astype(np.result_type(X, self.components_), copy=False))
-        W, a, _ = (weights.to(v.dtype) for weights in self._weights())
-        return functional.sample_h(v, W, a, missing_as=None, generator=Generator())[0].numpy()
+        W, a, b = (weights.to(v.dtype) for weights in self._weights())
+        return hidden_logits(Model(W, a, b, None, None), v).sigmoid_().numpy()
 
     def gibbs(self, v: Any) -> np.ndarray:
         check_is_fitted(self)

@@ -89,7 +89,7 @@ class DelimitedFile:
             self._data = self._data.replace(b"::", _UNIT_SEPARATOR.encode())
 
     def _head(self, text: str, delimiter: str) -> list[Row]:
-        lines = (line.strip(" \n") + "\n" for line in io.StringIO(text))
+        lines = (line[0].strip(" \n") + "\n" for line in re.finditer(r".*\n|.+", text))
         quoting = _quoting(text, delimiter)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, quoting=quoting)  # type: ignore[arg-type]
         rows, line = [], 1

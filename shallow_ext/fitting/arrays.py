@@ -10,7 +10,8 @@ from torch import Generator, Tensor
 
 def as_tensor(array: np.ndarray, device: Any = "cpu") -> Tensor:
     """Shares the array's memory where torch allows that."""
-    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
+    tensor = torch.from_numpy(array if array.flags.carray else np.array(array, order="C"))
+    return tensor if device == "cpu" else tensor.to(device)
 
 
 def generator_from(random_state: Any, device: Any = "cpu") -> Generator:

@@ -11,9 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, logsigmoid
 
+from shallow_ext._ops import logits as fused
+from shallow_ext._ops.library import is_recording, use_kernels
+from shallow_ext.functional.rbm import as_batch
 from shallow_ext.ratings import Ratings
 from shallow_ext.reference import rbm as dense
 from shallow_ext.reference.checks import check_last_axis
+from shallow_ext.reference.precision import HALVES, autocasting
 from shallow_ext.reference.rbm import Visible
 
 MAX_ENUMERATED_UNITS = 24
@@ -55,17 +59,39 @@ def _logits(model: Model, v: Visible) -> Tensor:
     return logits if U is None else logits + _sum_rated(v, U.t(), None)
 
 
+def _has_kernel(model: Model, v: Visible) -> bool:
+    W = model.W
+    if is_recording() or not (W.is_cpu and use_kernels(W)) or W.dtype in HALVES or autocasting(W):
+        return False
+    if isinstance(v, Ratings):
+        values, fits = v.values, model.missing_as is not None
+    else:
+        values, fits = v, v.dim() == 2 and model.U is None
+    # With a few rows, torch's backward pass is the quicker.
+    least_rows = 8 if torch.is_grad_enabled() and W.requires_grad else 1
+    return fits and values.is_cpu and not values.requires_grad and v.shape[0] >= least_rows
+
+
 def hidden_logits(model: Model, v: Visible) -> Tensor:
-    return _logits(model, _checked(model, v))
+    def plain(W: Tensor, a: Tensor, U: Tensor | None) -> Tensor:
+        return _logits(model._replace(W=W, a=a, U=U), _checked(model, v))
+
+    W, a, _, U, missing_as = model
+    if _has_kernel(model, v):
+        return fused.hidden_logits(plain, *as_batch(v, W), W, a, U, missing_as)
+    return plain(W, a, U)
 
 
 def free_energy(model: Model, v: Visible) -> Tensor:
-    v = _checked(model, v)
-    if isinstance(v, Ratings):
-        visible = _sum_rated(v, model.b.reshape(-1, 1), v.values)[:, 0]
+    logits, b = hidden_logits(model, v), model.b.reshape(-1)
+    if not isinstance(v, Ratings):
+        visible = (v if model.missing_as is None else v.clamp_min(0)) @ b
+    elif b.is_cpu:  # where embedding_bag's backward pass would take longer than all the rest
+        terms = b.index_select(0, v.items) * v.values.to(b.dtype)
+        visible = b.new_zeros(len(v)).index_add(0, v.users(), terms)
     else:
-        visible = (v if model.missing_as is None else v.clamp_min(0)) @ model.b.reshape(-1)
-    return -visible - _softplus(_logits(model, v)).sum(-1)
+        visible = _sum_rated(v, b[:, None], v.values.to(b.dtype))[:, 0]
+    return logsigmoid(-logits).sum(-1) - visible
 
 
 def _blocks(count: int, width: int) -> Iterator[slice]:

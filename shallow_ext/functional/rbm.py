@@ -24,7 +24,8 @@ def _key(like: Tensor, generator: Generator | None) -> Tensor:
     return torch.randint(2**63 - 1, (1,), device=like.device, generator=generator)
 
 
-def _batch(v: Visible, W: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
+def as_batch(v: Visible, W: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """The operators' v, offsets and items."""
     if isinstance(v, Ratings):
         check_last_axis("v", v.shape, W.shape[-1], "visible units, as W does")
         return v.values.to(W.dtype), v.offsets, v.items
@@ -63,7 +64,7 @@ def gibbs(
         options: dict[str, Any] = {"missing_as": missing_as, "generator": generator, "U": U}
         return reference.gibbs(v0, W, a, b, k, **options)
     key = _key(W, generator)
-    vk, ph0, phk = _run(_gibbs, W.dtype, *_batch(v0, W), W, a, b, U, key, row_ids, k, missing_as)
+    vk, ph0, phk = _run(_gibbs, W.dtype, *as_batch(v0, W), W, a, b, U, key, row_ids, k, missing_as)
     return GibbsResult(v0.with_values(vk) if isinstance(v0, Ratings) else vk, ph0, phk)
 
 
@@ -81,7 +82,7 @@ def sample_h(
     if not use_kernels(W):
         return reference.sample_h(v, W, a, missing_as=missing_as, generator=generator, U=U)
     key = _key(W, generator)
-    p, h = _run(_sample_hidden, W.dtype, *_batch(v, W), W, a, U, key, row_ids, missing_as)
+    p, h = _run(_sample_hidden, W.dtype, *as_batch(v, W), W, a, U, key, row_ids, missing_as)
     return p, h
 
 

@@ -7,7 +7,8 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn.modules import module as _modules
 
-from shallow_ext._ops.rbf import is_recording, keeps_distances
+from shallow_ext._ops.library import is_recording
+from shallow_ext._ops.rbf import keeps_distances
 from shallow_ext.functional import rbf, rbf_linear
 from shallow_ext.functional.placement import neighbour_widths, place_centers, reach
 from shallow_ext.reference.checks import check_kernel, check_last_axis

@@ -26,17 +26,16 @@ def valid_calls(device):
         0.9,
         0.01,
     )
+    cpu_only = [
+        (ops.rbf_directional, [pairs, x, c, s, "cubic", x, c, s, None, 15]),
+        (ops.rbf_directional, [pairs, x, c, s, "cubic", x, None, None, x[None], 15]),
+        (ops.hidden_logits, [v, None, None, W, a, W, -1.0]),
+        (ops.hidden_logits, [*rows, W, a, W, 0.0]),
+        (ops.dense_update, [v, v, h, h, 0.0, 0.1, [W, a, b]]),
+    ]
     return [
         (ops.rbf, [x, c, s, "gaussian", pairs]),
         (ops.rbf_backward, [pairs, x, c, s, "gaussian", pairs, 7]),
-        *(
-            [
-                (ops.rbf_directional, [pairs, x, c, s, "cubic", *moves, 15])
-                for moves in ([x, c, s, None], [x, None, None, x[None]])
-            ]
-            if device == "cpu"
-            else []
-        ),
         (ops.squared_distances_backward, [pairs, x, c, 3]),
         (ops.rbf_linear, [x, c, s, w, bias, "cubic"]),
         (ops.rbf_linear_backward, [x.new_ones(6, 2), x, c, s, w, "linear", 15]),
@@ -44,7 +43,7 @@ def valid_calls(device):
         (ops.gibbs, [*rows, W, a, b, W, key, ids, 2, 0.0]),
         (ops.sample_hidden, [v, None, None, W, a, W, key, ids, None]),
         (ops.sample_visible, [h, W, b, key, ids]),
-        *([(ops.dense_update, [v, v, h, h, 0.0, 0.1, [W, a, b]])] if device == "cpu" else []),
+        *(cpu_only if device == "cpu" else []),
         (ops.contrastive_update, [*rows, rated.values, h, h, 0.0, 0.1, *state]),
     ]
 
@@ -77,7 +76,10 @@ def test_any_one_wrong_tensor_raises(device):
 def test_corrupt_indices_raise_before_any_kernel_runs(seed):
     draw = random.Random(seed)
     for operator, arguments in valid_calls("cpu"):
-        if operator in (ops.gibbs, ops.contrastive_update) and arguments[1] is not None:
+        if (
+            operator in (ops.gibbs, ops.hidden_logits, ops.contrastive_update)
+            and arguments[1] is not None
+        ):
             for place in (1, 2):
                 wrong = arguments[place].clone()
                 wrong[draw.randrange(len(wrong))] = draw.choice([-1, 99, 2**31 - 1, -(2**31)])

@@ -40,6 +40,10 @@ def test_opcheck(device):
     rows, h = (rated.values, rated.offsets, rated.items), torch.rand(4, 3, device=device)
     velocities = [torch.rand_like(t) for t in (W, a, b)]
     state = [W, a, b], velocities, rated.items.new_zeros(6), 2, 0.9, 0.01
+    cpu_only = [
+        (ops.rbf_directional, (x.new_ones(6, 5), x, c, s, "cubic", x, c, None, None, 11)),
+        (ops.hidden_logits, (*rows, W, a, W, -1.0)),
+    ]
     for operator, arguments in [
         (ops.rbf, (*leaves[:3], "gaussian", None)),
         (ops.rbf_linear, (*leaves, "cubic")),
@@ -47,11 +51,7 @@ def test_opcheck(device):
         (ops.squared_distances, leaves[:2]),
         (ops.rbf_backward, (x.new_ones(6, 5), x, c, s, "gaussian", None, 5)),
         (ops.rbf_linear_backward, (bias.expand(6, 2), x, c, s, w, "linear", 10)),
-        *(
-            [(ops.rbf_directional, (x.new_ones(6, 5), x, c, s, "cubic", x, c, None, None, 11))]
-            if device == "cpu"
-            else []
-        ),
+        *(cpu_only if device == "cpu" else []),
         (ops.squared_distances_backward, (x.new_ones(6, 5), x, c, 3)),
         (ops.gibbs, (v, None, None, W, a, b, None, key, None, 2, -1.0)),
         (ops.gibbs, (*rows, W, a, b, W, key, None, 2, 0.0)),

@@ -182,6 +182,11 @@ template <class T, class RowOf>
 void settle_hidden(const Chain<T>& args, int64_t step, int64_t rows, const RowOf& row_of,
                    ReadRows<T> logits, Rows<T> h) {
   const int64_t hidden = args.hidden;
+  if (!args.noise.key) {
+    for (int64_t i = 0; i < rows; ++i)
+      std::copy_n(logits[i], hidden, args.ph0 + row_of(i) * hidden);
+    return;
+  }
   LayerDraw<T> draw(args.noise, step, Layer::hidden);
   for (int64_t i = 0; i < rows; ++i) {
     const int64_t row = row_of(i), first = row * hidden;

@@ -1,0 +1,56 @@
+"""An RBM's hidden logits on the CPU, differentiable in its weights."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shallow_ext._ops.graph import only
+from shallow_ext._ops.library import ops
+from shallow_ext._ops.unfused import by_autograd, is_transformed
+
+_logits = ops.hidden_logits.default
+_sparse_update, _dense_update = ops.contrastive_update.default, ops.dense_update.default
+
+
+class _Logits(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        *tensors, ctx.missing_as, ctx.plain = inputs
+        ctx.save_for_backward(*tensors)
+        return _logits(*inputs[:-1])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        v, offsets, items, W, a, U = ctx.saved_tensors
+        needs = ctx.needs_input_grad[3:6]
+        if torch.is_grad_enabled() or is_transformed(grad):
+            return None, None, None, *by_autograd(ctx.plain, (W, a, U), [grad], needs), None, None
+        # These are the positive phase of a contrastive update, with `grad` for the probabilities.
+        hidden, visible = W.shape
+        for_W, for_a, for_b = (
+            W.new_zeros(visible, hidden).t(),
+            a.new_zeros(a.shape),
+            W.new_zeros(visible),
+        )
+        targets = [for_W, for_a, for_b, *([] if U is None else [torch.zeros_like(for_W)])]
+        if offsets is None:
+            _dense_update(v, v[:1], grad, grad.new_zeros(1, hidden), ctx.missing_as, 1.0, targets)
+        else:
+            phases = v, offsets, items, v, grad, grad.new_zeros(grad.shape)
+            _sparse_update(*phases, ctx.missing_as, 1.0, targets, [], None, 0, 0.0, 0.0)
+        return None, None, None, *only(needs, (for_W, for_a, targets[-1])), None, None
+
+
+_apply = super(torch.autograd.Function, _Logits).apply  # type: ignore[misc]
+
+
+def hidden_logits(plain: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    """The operator of that name. `plain(W, a, U)` gives the same in torch, for higher derivatives.
+
+    The batch has two axes, at least one row and no gradient, and is compressed if there is a U.
+    """
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+        return _apply(*arguments, plain)
+    return _logits(*arguments)
