@@ -18,6 +18,7 @@ from shallow_ext._ops.library import ops
 from shallow_ext._ops.unfused import is_transformed, needs_plain_torch
 from shallow_ext.reference.precision import widened
 
+_PAIRS_AT_ONCE = 2**24  # in a float64 temporary
 _pull, _directional = ops.squared_distances_backward.default, ops.rbf_directional.default
 
 
@@ -44,9 +45,8 @@ def _pull_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> Gr
 def _products(x: Tensor, c: Tensor, y: Tensor | None, d: Tensor | None) -> Tensor:
     if not x.is_cpu:
         return _expanded_products(x, c, y, d)
-    ones = c.new_ones(
-        len(c)
-    )  # for the gradient and the widths, on which the result does not depend
+    # For the gradient and the widths, on which the result does not depend.
+    ones = c.new_ones(len(c))
     grad = ones.expand(*x.shape[:-1], -1)
     return _directional(grad, x, c, ones, "squared_distance", y, d, None, None, 8)[3]
 
@@ -71,7 +71,7 @@ def _expanded_products(x: Tensor, c: Tensor, y: Tensor | None, d: Tensor | None)
     left, right = (
         parts[0] if len(parts) == 1 else torch.cat(parts, 1) for parts in (lefts, rights)
     )
-    rows = max((2**16 if x.is_cpu else 2**24) // max(len(c), 1), 64)  # of the float64 temporary
+    rows = max(_PAIRS_AT_ONCE // max(len(c), 1), 64)
     if len(x) <= rows or is_transformed(y, d):
         return torch.addmm(per_row, left, right.t(), beta=2, alpha=-2).to(dtype).view(shape)
     out = x.new_empty(len(x), len(c))

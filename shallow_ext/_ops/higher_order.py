@@ -34,12 +34,8 @@ def gradients(
     if not any(needs):
         return [None] * len(needs)
     if not (inputs[0].is_cpu and _has_kernel(moves)):
-        return _nested(
-            partial(rbf_over, squared_distances, kernel=reference_kernel(kernel)),
-            inputs,
-            moves,
-            needs,
-        )
+        rbf = partial(rbf_over, squared_distances, kernel=reference_kernel(kernel))
+        return _nested(rbf, inputs, moves, needs)
     if torch.is_grad_enabled():
         return _Fused.apply(kernel, needs, *inputs, *(part for move in moves for part in move))
     return _fused(kernel, inputs, moves, needs)
@@ -54,13 +50,12 @@ def _fused(
     kernel: str, inputs: Sequence[Tensor], moves: Sequence[_Move], needs: Sequence[bool]
 ) -> Gradients:
     *points, grad = inputs
+    wanted = WANTED_BITS[tuple(needs)]
     if not moves:
-        return only(needs, _backward(grad, *points, kernel, None, WANTED_BITS[tuple(needs)]))
+        return only(needs, _backward(grad, *points, kernel, None, wanted))
     more = [x for x, _, _ in moves[1:] if x is not None]
     more_x = torch.stack(more) if more else None
-    return only(
-        needs, _directional(grad, *points, kernel, *moves[0], more_x, WANTED_BITS[tuple(needs)])
-    )
+    return only(needs, _directional(grad, *points, kernel, *moves[0], more_x, wanted))
 
 
 def _nested(
@@ -93,10 +88,8 @@ class _Fused(torch.autograd.Function):
         tensors, move = ctx.saved_tensors, incoming[:3]
         needs, moves = asked_for(ctx, tensors), _moves_among(tensors)
         if needs_plain_torch(*incoming):
-            rbf, used = (
-                partial(reference.rbf, kernel=reference_kernel(ctx.kernel)),
-                [part is not None for part in incoming],
-            )
+            rbf = partial(reference.rbf, kernel=reference_kernel(ctx.kernel))
+            used = [part is not None for part in incoming]
 
             def again(*views: Any) -> Gradients:
                 return _nested(rbf, views[:4], _moves_among(views), used)

@@ -73,8 +73,6 @@ def _gpu_has_kernels(index: int) -> bool:
 _gpu_has_kernels._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 _transforms_active = torch._C._are_functorch_transforms_active
-
-
 _is_compiling, _is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
 
 
@@ -83,10 +81,15 @@ def is_recording() -> bool:
     return _is_compiling() or _is_tracing()
 
 
+def under_transform() -> bool:
+    """Whether torch.func or forward-mode AD is at work."""
+    return _transforms_active() or forward_ad._current_level >= 0
+
+
 def use_kernels(tensor: Tensor) -> bool:
     """Whether a call on this tensor goes to the compiled kernels rather than to the reference."""
     # Custom operators give silent zeros under forward-mode AD and some stacks of transforms.
-    if _transforms_active() or forward_ad._current_level >= 0:
+    if under_transform():
         return False
     return tensor.is_cpu or (
         _gpu_has_kernels(tensor.device.index) if tensor.is_cuda else tensor.is_meta

@@ -29,18 +29,15 @@ class _Logits(torch.autograd.Function):
             return None, None, None, *by_autograd(ctx.plain, (W, a, U), [grad], needs), None, None
         # These are the positive phase of a contrastive update, with `grad` for the probabilities.
         hidden, visible = W.shape
-        for_W, for_a, for_b = (
-            W.new_zeros(visible, hidden).t(),
-            a.new_zeros(a.shape),
-            W.new_zeros(visible),
-        )
-        targets = [for_W, for_a, for_b, *([] if U is None else [torch.zeros_like(for_W)])]
+        targets = [W.new_zeros(visible, hidden).t(), a.new_zeros(a.shape), W.new_zeros(visible)]
+        if U is not None:
+            targets.append(torch.zeros_like(targets[0]))
         if offsets is None:
             _dense_update(v, v[:1], grad, grad.new_zeros(1, hidden), ctx.missing_as, 1.0, targets)
         else:
             phases = v, offsets, items, v, grad, grad.new_zeros(grad.shape)
             _sparse_update(*phases, ctx.missing_as, 1.0, targets, [], None, 0, 0.0, 0.0)
-        return None, None, None, *only(needs, (for_W, for_a, targets[-1])), None, None
+        return None, None, None, *only(needs, (*targets[:2], targets[-1])), None, None
 
 
 _apply = super(torch.autograd.Function, _Logits).apply  # type: ignore[misc]

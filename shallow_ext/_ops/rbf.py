@@ -111,9 +111,8 @@ def keeps_distances(x: Tensor, centers: Tensor) -> bool:
     if centers.dim() != 2 or centers.shape[1] <= 95:
         return False
     count, features = centers.shape
-    if (
-        features <= 128 and x.is_cuda and x.element_size() <= 4
-    ):  # the medium kernels have no use for them
+    # The GPU's medium kernels have no use for them.
+    if features <= 128 and x.is_cuda and x.element_size() <= 4:
         return False
     rows = x.numel() // features
     if x.element_size() == 2 and min(rows, count) < 128:  # widening the points would cost more

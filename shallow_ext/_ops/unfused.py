@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from shallow_ext._ops.graph import Gradients
+from shallow_ext._ops.library import under_transform
 from shallow_ext.reference.radial import Kernel
 
 SCALED_DISTANCE = "scaled_distance"  # the operators' name for the u that a callable takes
 
-_transforms_active = torch._C._are_functorch_transforms_active
 _is_batched = torch._C._functorch.is_legacy_batchedtensor
 
 
@@ -23,11 +23,7 @@ def reference_kernel(name: str) -> Kernel:
 
 def is_transformed(*tensors: Tensor | None) -> bool:
     """Whether these come under vmap, as with `vectorize=True`, or under forward-mode AD."""
-    return (
-        forward_ad._current_level >= 0
-        or _transforms_active()
-        or any(tensor is not None and _is_batched(tensor) for tensor in tensors)
-    )
+    return under_transform() or any(t is not None and _is_batched(t) for t in tensors)
 
 
 def needs_plain_torch(*tensors: Tensor | None) -> bool:

@@ -70,6 +70,7 @@ def _either_way(request, monkeypatch):
     if request.param == "as on a GPU":
         monkeypatch.setattr(higher_order, "_has_kernel", lambda moves: False)
         monkeypatch.setattr(distances, "_products", distances._expanded_products)
+        monkeypatch.setattr(distances, "_PAIRS_AT_ONCE", 2**14)
 
 
 @functions
@@ -120,9 +121,10 @@ def test_autograds_own_helpers(device, name, job):
     check(name, job, device)
 
 
-def test_batched_second_derivatives_of_many_pairs(device):
+@pytest.mark.usefixtures("_either_way")
+def test_second_derivatives_of_many_pairs(device):
     def job(f, leaves):
-        return batched(slopes_of(f, leaves), leaves, False)
+        return batched(slopes_of(f, leaves), leaves, False), hessian_product(f, leaves)
 
     check("squared_distances", job, device, (300, 250, 2))
 
