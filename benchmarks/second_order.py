@@ -23,7 +23,7 @@ def _laplacian(values: Tensor, x: Tensor) -> Tensor:
     return sum(_slopes(column, x)[:, d] for d, column in enumerate(_slopes(values, x).t()))
 
 
-def _hessian_product(values: Tensor, _: Tensor, parameters: list[Tensor]) -> Tensor:
+def _hessian_product(values: Tensor, parameters: list[Tensor]) -> Tensor:
     slopes = torch.autograd.grad(values.square().mean(), parameters, create_graph=True)
     return sum((slope * slope.detach()).sum() for slope in slopes)
 
@@ -41,7 +41,14 @@ _LOSSES: dict[str, tuple[Loss, list[tuple[int, int, int]]]] = {
         lambda values, x, _: _slopes(values, x).square().mean(),
         [(2048, 256, 32), (500, 300, 400)],
     ),
-    "Hessian product": (_hessian_product, [(3001, 377, 11)]),
+    "Hessian product": (
+        lambda values, _, leaves: _hessian_product(values, leaves),
+        [(3001, 377, 11)],
+    ),
+    "Hessian product of a Laplacian loss": (
+        lambda values, x, leaves: _hessian_product(_laplacian(values, x), leaves),
+        [(2000, 300, 2)],
+    ),
 }
 
 

@@ -198,9 +198,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_directional(Tensor grad, Tensor x
   if (move_sigmas) move_sigmas = in.input("move_sigmas", *move_sigmas, shape_of(sigmas));
   const int64_t more = more_x && more_x->dim() ? more_x->size(0) : 0;
   if (more_x) {
-    if (more < 1 || more >= kMostMoves || move_centers || move_sigmas) {
-      refuse("more_x must stack 1 to " + std::to_string(kMostMoves - 1) +
-             " moves, and only x may move with it");
+    if (more < 1 || more >= kMostMoves) {
+      refuse("more_x must stack 1 to " + std::to_string(kMostMoves - 1) + " moves of x");
     }
     Shape stacked = shape_of(x);
     stacked.insert(stacked.begin(), more);

@@ -37,7 +37,8 @@ struct RbfDirectional {
   Pairs<T> pairs;
   StoredMatrix grad;  // rows × centers
   int moves;
-  // Shaped like what they move, or null for what stays still. With several moves, only x moves.
+  // Shaped like what they move, or null for what stays still. The last two belong to the first
+  // move.
   const T *move_x[kMostMoves], *move_positions, *move_sigmas;
   PairGradients<T> grads;
   T* derivative;  // rows × centers: the gradient in `grad`, or null

@@ -41,9 +41,12 @@ def gradients(
     return _fused(kernel, inputs, moves, needs)
 
 
+def _is_of_x_alone(move: _Move) -> bool:
+    return move[1] is None and move[2] is None
+
+
 def _has_kernel(moves: Sequence[_Move]) -> bool:
-    only_x = all(centers is None and sigmas is None for _, centers, sigmas in moves)
-    return len(moves) <= (_MOST_MOVES if only_x else 1)
+    return len(moves) <= _MOST_MOVES and len(moves) - sum(map(_is_of_x_alone, moves)) <= 1
 
 
 def _fused(
@@ -53,9 +56,10 @@ def _fused(
     wanted = WANTED_BITS[tuple(needs)]
     if not moves:
         return only(needs, _backward(grad, *points, kernel, None, wanted))
-    more = [x for x, _, _ in moves[1:] if x is not None]
+    first, *others = sorted(moves, key=_is_of_x_alone)  # their order does not matter
+    more = [x for x, _, _ in others if x is not None]
     more_x = torch.stack(more) if more else None
-    return only(needs, _directional(grad, *points, kernel, *moves[0], more_x, wanted))
+    return only(needs, _directional(grad, *points, kernel, *first, more_x, wanted))
 
 
 def _nested(

@@ -23,7 +23,8 @@ def derivatives(module, inputs, kernel, moved):
     *points, incoming = leaves
     total = (module.rbf(*points, kernel) * incoming).sum()
     for places in moved:
-        total = sum(map(weighed, grad(total, [leaves[n] for n in places], create_graph=True)))
+        found = grad(total, [leaves[n] for n in places], create_graph=True, materialize_grads=True)
+        total = sum(map(weighed, found))
     return grad(total, leaves, materialize_grads=True)
 
 
@@ -51,6 +52,16 @@ def test_every_function_with_rows_on_centres(target, kernel, dtype, moved):
     check(inputs, kernel, moved)
 
 
+@pytest.mark.parametrize("of_x", [1, 2, 3])
+@pytest.mark.parametrize("last", [[0, 1, 2], [1], [0, 2]], ids=str)
+@pytest.mark.parametrize("kernel", [*KERNELS, torch.log1p])
+def test_hessian_products_of_a_loss_on_derivatives(target, kernel, last, of_x):
+    inputs = inputs_for(29, 21, 3, device=target, dtype=torch.float64)
+    if kernel in ("gaussian", "multiquadric"):
+        inputs[0][:4] = inputs[1][:4]
+    check(inputs, kernel, [*[[0]] * of_x, last])
+
+
 @pytest.mark.parametrize("moves", [3, 4])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("kernel", [*KERNELS, torch.log1p])
@@ -76,6 +87,8 @@ def test_random_sizes_and_moves(target, threads, seed):
             [[1], [0, 2]],
             [[0]] * 3,
             [[0]] * 5,
+            [[0], [0], [1, 2]],
+            [[2], [0]],
         ]
     )
     threads(draw.choice([1, 2, 5]))

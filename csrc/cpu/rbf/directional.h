@@ -15,7 +15,7 @@
 namespace shallow_ext::cpu {
 namespace {
 
-// The dot products among one row's moves.
+// The dot products among one row's moves of x.
 template <class T>
 using Overlaps = T[kMostMoves][kMostMoves];
 
@@ -24,11 +24,10 @@ using Overlaps = T[kMostMoves][kMostMoves];
 template <class T, int moves>
 struct MovingPair {
   using V = Vec<T>;
-  static constexpr int kAll = (1 << moves) - 1;
-
   Bends<V> bends;
   const Overlaps<T>& overlaps;
-  V reaches[moves];  // (x - c)·(y - d)
+  V reaches[moves];         // (x - c)·(y - d)
+  V first_overlaps[moves];  // those with move 0, which differ from centre to centre
 
   // The derivative along a set of moves of bends.terms[k].
   template <int set, int k = 0>
@@ -41,7 +40,10 @@ struct MovingPair {
   }
 
   // That of the activation.
-  SHALLOW_INLINE V value() const { return along<kAll, 0>(splat<T>(1)); }
+  template <int set>
+  SHALLOW_INLINE V value() const {
+    return along<set, 0>(splat<T>(1));
+  }
 
  private:
   // The set's first move acts alone, or together with one other.
@@ -52,7 +54,8 @@ struct MovingPair {
     for_constants<moves>([&](auto index) SHALLOW_INLINE_LAMBDA {
       constexpr int other = decltype(index)::value;
       if constexpr (rest >> other & 1) {
-        sum += overlaps[first][other] * factor * pull<rest ^ (1 << other), k>();
+        const V overlap = first == 0 ? first_overlaps[other] : splat(overlaps[first][other]);
+        sum += overlap * factor * pull<rest ^ (1 << other), k>();
       }
     });
     return sum;
@@ -78,7 +81,7 @@ class DirectionalWorker {
         grad_positions_(sums.positions, tiling.panel, features_),
         still_(1, features_),
         overlaps_(tiling.tile_rows),
-        tiles_((1 + args.moves) * tiling.tile_rows, tiling.tile_columns) {
+        tiles_(2 * args.moves * tiling.tile_rows, tiling.tile_columns) {
     for (int i = 0; i <= args.moves; ++i) panels_[i].emplace(needs_, tiling);
     clear<T>(still_, 1, features_);
   }
@@ -120,10 +123,7 @@ class DirectionalWorker {
     find_overlaps(rows);
     for_ranges({0, centers.count}, tiling_.tile_columns, [&](Range columns) {
       panels_[0]->measure(columns, tile(0));
-      for (int i = 1; i <= args_.moves; ++i) {
-        args_.move_positions ? panels_[0]->template project<true>(*panels_[i], columns, tile(i))
-                             : panels_[0]->template project<false>(*panels_[i], columns, tile(i));
-      }
+      find_reaches(columns);
       with_constant<kMostMoves>(args_.moves, [&](auto moves) {
         find_pulls<decltype(moves)::value>(rows, {centers.begin + columns.begin, columns.count},
                                            sigma_sums_[part.row_part].data);
@@ -134,6 +134,18 @@ class DirectionalWorker {
     });
     for (int i = 0; grad.data && i <= args_.moves; ++i) panels_[i]->end_rows();
     grad_x_.close(rows, {0, features_});
+  }
+
+  // Where the centres move, the last tiles get the overlaps of the first move with the others.
+  void find_reaches(Range columns) const {
+    const DirectPanel<T>&points = *panels_[0], &first = *panels_[1];
+    args_.move_positions ? points.template project<true>(first, columns, tile(1))
+                         : points.template project<false>(first, columns, tile(1));
+    for (int i = 2; i <= args_.moves; ++i) {
+      points.template project<false>(*panels_[i], columns, tile(i));
+      if (args_.move_positions)
+        first.template project<false>(*panels_[i], columns, tile(args_.moves + i - 1));
+    }
   }
 
   void find_overlaps(Range rows) const {
@@ -168,7 +180,8 @@ class DirectionalWorker {
   template <int moves>
   SHALLOW_NOINLINE SHALLOW_INTERLEAVE void find_pulls(Range rows, Range centers,
                                                       T* grad_sigmas) const {
-    constexpr int kAll = MovingPair<T, moves>::kAll;
+    constexpr int kAll = (1 << moves) - 1, kRest = kAll - 1;
+    const bool centers_move = args_.move_positions;
     const Rows<const T> grad = grad_(rows, centers);
     const Rows<T> out =
         Rows<T>{args_.derivative, args_.pairs.centers}.at(rows.begin, centers.begin);
@@ -186,22 +199,31 @@ class DirectionalWorker {
           const V d2 = load(place), incoming = span.load(grad[i]);
           MovingPair<T, moves> pair{bends_at<decltype(radial)::value, T>(d2, moving.width),
                                     overlaps[i]};
+          // A growing width acts as a move of x towards the centre would, and then scales each
+          // derivative by a power of its order.
+          const V growth = moving.growth;
           V reaches[moves];
           SHALLOW_UNROLL
-          for (int m = 0; m < moves; ++m)
+          for (int m = 0; m < moves; ++m) {
             pair.reaches[m] = reaches[m] = load(place + (m + 1) * next_tile);
-          // A growing width acts as a move towards the centre would, and weakens the pull.
-          if constexpr (moves == 1) pair.reaches[0] -= d2 * moving.growth;
-          V pull = pair.template pull<kAll>();
-          if constexpr (moves == 1) pull -= T(2) * moving.growth * pair.bends.terms[0];
+            if (m == 0) continue;
+            const V overlap =
+                centers_move ? load(place + (moves + m) * next_tile) : splat(overlaps[i][0][m]);
+            pair.first_overlaps[m] = overlap - growth * reaches[m];
+          }
+          pair.reaches[0] -= growth * d2;
+          V pull = pair.template pull<kAll>() - growth * T(moves + 1) * pair.template pull<kRest>();
           pull = d2 == T(0) ? V{} : pull;  // it may be infinite, and x - c is 0
-          const V value = pair.value();
+          V value = pair.template value<kAll>();
+          if constexpr (moves > 1) value -= growth * T(moves - 1) * pair.template value<kRest>();
           // Scaling x - c and sigma alike scales the value by a known power, as in Euler's theorem.
           V scaling = T(moves) * value + pull * d2;
           store(place, incoming * pull);
           for_constants<moves>([&](auto index) SHALLOW_INLINE_LAMBDA {
             constexpr int m = decltype(index)::value;
-            const V move_pull = pair.template pull<kAll ^ (1 << m)>();
+            V move_pull = pair.template pull<kAll ^ (1 << m)>();
+            if constexpr (m > 0)
+              move_pull -= growth * T(moves) * pair.template pull<kRest ^ (1 << m)>();
             scaling += move_pull * reaches[m];
             store(place + (m + 1) * next_tile, incoming * move_pull);
           });
