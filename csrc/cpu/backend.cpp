@@ -185,7 +185,7 @@ namespace shallow_ext::cpu {
 namespace {
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_directional(Tensor grad, Tensor x, Tensor centers,
-                                                           Tensor sigmas, std::string kernel,
+                                                           Tensor sigmas, StringHandle kernel,
                                                            OptionalTensor move_x,
                                                            OptionalTensor move_centers,
                                                            OptionalTensor move_sigmas,

@@ -8,7 +8,8 @@
 
 namespace shallow_ext {
 
-inline Radial radial_named(const std::string& kernel) {
+inline Radial radial_named(StringHandle name) {
+  const std::string kernel = take_string(name);
 #define SHALLOW_MATCH(name) \
   if (kernel == #name) return Radial::name;
   SHALLOW_RADIALS(SHALLOW_MATCH)
@@ -154,13 +155,13 @@ template <class Backend>
 struct RbfOps {
   using Bridge = RbfBridge<Backend>;
 
-  static Tensor rbf(Tensor x, Tensor centers, Tensor sigmas, std::string kernel,
+  static Tensor rbf(Tensor x, Tensor centers, Tensor sigmas, StringHandle kernel,
                     OptionalTensor distances) {
     return forward({Bridge::converted, x, centers, sigmas, radial_named(kernel), distances});
   }
 
   static std::tuple<Tensor, Tensor, Tensor> rbf_backward(Tensor grad, Tensor x, Tensor centers,
-                                                         Tensor sigmas, std::string kernel,
+                                                         Tensor sigmas, StringHandle kernel,
                                                          OptionalTensor distances, int64_t wanted) {
     return backward(grad, {Bridge::converted, x, centers, sigmas, radial_named(kernel), distances},
                     wanted);
@@ -178,7 +179,7 @@ struct RbfOps {
   }
 
   static Tensor rbf_linear(Tensor x, Tensor centers, Tensor sigmas, Tensor weight,
-                           OptionalTensor bias, std::string kernel) {
+                           OptionalTensor bias, StringHandle kernel) {
     const PairTensors in(Bridge::converted, x, centers, sigmas, radial_named(kernel));
     weight = checked_weight(in, weight);
     const int64_t outputs = weight.size(0);
@@ -196,7 +197,7 @@ struct RbfOps {
   }
 
   static std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_linear_backward(
-      Tensor grad, Tensor x, Tensor centers, Tensor sigmas, Tensor weight, std::string kernel,
+      Tensor grad, Tensor x, Tensor centers, Tensor sigmas, Tensor weight, StringHandle kernel,
       int64_t wanted) {
     const PairTensors in(Bridge::converted, x, centers, sigmas, radial_named(kernel));
     weight = checked_weight(in, weight);

@@ -1,5 +1,6 @@
 """Direct calls to the operators, threads and forks."""
 
+import ctypes
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -70,6 +71,31 @@ def test_any_one_wrong_tensor_raises(device):
                 )
                 with pytest.raises(ValueError, match="must"):
                     operator(*arguments[:place], wrong, *arguments[place + 1 :])
+
+
+class HeapFigures(ctypes.Structure):
+    _fields_ = (
+        ("before", ctypes.c_size_t * 7),
+        ("in_use", ctypes.c_size_t),
+        ("after", ctypes.c_size_t * 2),
+    )
+
+
+def test_no_operator_leaks():
+    heap = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    if heap is None:
+        pytest.skip("the C library does not report its heap")
+    heap.restype = HeapFigures
+
+    def growth(operator, arguments):
+        before = heap().in_use
+        for _ in range(1000):
+            operator(*arguments)
+        return heap().in_use - before
+
+    for operator, arguments in valid_calls("cpu"):
+        # The least leak is 32 bytes a call. Caches fill in some rounds, but not in all.
+        assert min(growth(operator, arguments) for _ in range(3)) < 16_000, operator
 
 
 @pytest.mark.parametrize("seed", range(5))
