@@ -17,7 +17,7 @@ from shallow_ext.functional.rbm import as_batch
 from shallow_ext.ratings import Ratings
 from shallow_ext.reference import rbm as dense
 from shallow_ext.reference.checks import check_last_axis
-from shallow_ext.reference.precision import HALVES, autocasting
+from shallow_ext.reference.precision import HALVES, autocasting, widened
 from shallow_ext.reference.rbm import Visible
 
 MAX_ENUMERATED_UNITS = 24
@@ -87,8 +87,8 @@ def free_energy(model: Model, v: Visible) -> Tensor:
     if not isinstance(v, Ratings):
         visible = (v if model.missing_as is None else v.clamp_min(0)) @ b
     elif b.is_cpu:  # where embedding_bag's backward pass would take longer than all the rest
-        terms = b.index_select(0, v.items) * v.values.to(b.dtype)
-        visible = b.new_zeros(len(v)).index_add(0, v.users(), terms)
+        terms = widened(b).index_select(0, v.items) * v.values.to(b.dtype)
+        visible = terms.new_zeros(len(v)).index_add(0, v.users(), terms).to(b.dtype)
     else:
         visible = _sum_rated(v, b[:, None], v.values.to(b.dtype))[:, 0]
     return logsigmoid(-logits).sum(-1) - visible

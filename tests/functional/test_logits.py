@@ -86,3 +86,12 @@ def test_a_batch_changed_before_the_backward_pass_is_noticed():
     v.zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace"):
         total.backward()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_long_row_keeps_its_digits_in_sixteen_bits(device, dtype):
+    rbm = RBM(4096, 1, missing_as=0.0, device=device, dtype=dtype)
+    rbm.W.data.zero_(), rbm.a.data.fill_(-100), rbm.b.data.fill_(1)
+    energy = rbm.free_energy(Ratings.from_dense(torch.ones(1, 4096, device=device)))
+    assert energy.dtype == dtype
+    assert energy.item() == -4096
