@@ -10,8 +10,7 @@ from torch import Generator, Tensor
 
 def as_tensor(array: np.ndarray, device: Any = "cpu") -> Tensor:
     """Shares the array's memory where torch allows that."""
-    tensor = torch.from_numpy(array if array.flags.carray else np.array(array, order="C"))
-    return tensor if device == "cpu" else tensor.to(device)
+    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
 
 
 def generator_from(random_state: Any, device: Any = "cpu") -> Generator:

@@ -91,7 +91,7 @@ def free_energy(model: Model, v: Visible) -> Tensor:
         visible = terms.new_zeros(len(v)).index_add(0, v.users(), terms).to(b.dtype)
     else:
         visible = _sum_rated(v, b[:, None], v.values.to(b.dtype))[:, 0]
-    return logsigmoid(-logits).sum(-1) - visible
+    return -visible - _softplus(logits).sum(-1)
 
 
 def _blocks(count: int, width: int) -> Iterator[slice]:
