@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 
 from shallow_ext.files.atomic import PathLike
+from shallow_ext.files.columns import TextColumn
 from shallow_ext.files.delimited import DelimitedFile, Row, simplified
 from shallow_ext.files.header import Top, given_names
+from shallow_ext.files.parsing import read_columns
 
 Column = str | int | None
 
@@ -66,7 +68,7 @@ def _locate(file: DelimitedFile, header: Row | None, choices: dict[str, Column])
     return places
 
 
-def _read_roles(file: DelimitedFile, choices: dict[str, Column]) -> list[pd.Series]:
+def _read_roles(file: DelimitedFile, choices: dict[str, Column]) -> list[TextColumn]:
     """The cells of each role's column."""
     wanted = [[*_NAMES[role], *given_names([choice])] for role, choice in choices.items()]
     top = Top(file, wanted, ids=True)
@@ -80,8 +82,7 @@ def _read_roles(file: DelimitedFile, choices: dict[str, Column]) -> list[pd.Seri
             problem = f"{cells} is neither a rating nor a header with the usual names"
             raise file.error(header.line, f"{problem}; {_advice(choices)}")
     places = _locate(file, header, choices)
-    table = file.read(header or top.first_data_row(), header is not None, text=places)
-    return [table[place] for place in places]
+    return read_columns(file, header or top.first_data_row(), header is not None, text=places)
 
 
 def read_ratings(
@@ -95,22 +96,20 @@ def read_ratings(
     """
     file = DelimitedFile(path, columns=3)
     users, items, ratings = _read_roles(file, {"user": user, "item": item, "rating": rating})
-    if ratings.empty:
+    if ratings.lines.empty:
         raise ValueError(f"{path} holds no ratings")
-    columns = {
-        "rating": file.numbers(ratings, "the rating"),
-        "user": file.labels(users, "the user"),
-        "item": file.labels(items, "the item"),
-    }
-    del file
-    frame = pd.DataFrame({name: columns[name] for name in ("user", "item", "rating")}, copy=False)
-    pairs = users.cat.codes.astype("int64") * len(items.cat.categories) + items.cat.codes
+    stars = ratings.numbers("the rating")
+    columns = {"user": users.labels("the user"), "item": items.labels("the item"), "rating": stars}
+    frame = pd.DataFrame(columns, copy=False)
+    kinds = len(items.spellings)
+    small = len(users.spellings) * kinds < 2**31  # which halves the time of the sort
+    pairs = users.codes.astype(np.int32 if small else np.int64) * kinds + items.codes
     # Most files have none, and a sort shows that several times as fast as a hash table.
-    if repeats := int((np.diff(np.sort(pairs.to_numpy())) == 0).sum()):
+    if repeats := np.count_nonzero(np.diff(np.sort(pairs)) == 0):
         message = f"{path}: {repeats} rating(s) repeat a user and item; the later ones count"
         warnings.warn(message, stacklevel=2)
-        frame = frame[~pairs.duplicated(keep="last").to_numpy()].reset_index(drop=True)
-    frame.attrs["repeats"] = repeats
+        frame = frame[~pd.Index(pairs).duplicated(keep="last")].reset_index(drop=True)
+    frame.attrs["repeats"] = int(repeats)
     return frame
 
 
@@ -118,14 +117,12 @@ def read_pairs(path: PathLike, *, user: Column = None, item: Column = None) -> p
     """A DataFrame with the columns user and item, a row for each of the file's."""
     file = DelimitedFile(path, columns=2)
     users, items = _read_roles(file, {"user": user, "item": item})
-    return pd.DataFrame(
-        {"user": file.labels(users, "the user"), "item": file.labels(items, "the item")}
-    )
+    return pd.DataFrame({"user": users.labels("the user"), "item": items.labels("the item")})
 
 
 def read_titles(path: PathLike, *, item: Column = None, title: Column = None) -> pd.Series:
     """The titles as a Series, indexed by item id."""
     file = DelimitedFile(path, columns=2)
     items, titles = _read_roles(file, {"item": item, "title": title})
-    index = pd.Index(file.labels(items, "the item"), name="item")
-    return pd.Series(titles.to_numpy(object), index, name="title")[~index.duplicated(keep="last")]
+    index = pd.Index(items.labels("the item"), name="item")
+    return pd.Series(titles.cells(), index, name="title")[~index.duplicated(keep="last")]

@@ -1,12 +1,16 @@
 """Reading a table of numeric features, with or without a target column."""
 
+import re
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from shallow_ext.files.atomic import PathLike
+from shallow_ext.files.columns import NumberColumn, TextColumn
 from shallow_ext.files.delimited import DelimitedFile, Row, is_number, simplified
 from shallow_ext.files.header import Top, given_names
+from shallow_ext.files.parsing import read_columns
 
 
 def _column_names(file: DelimitedFile, header: Row | None) -> list[str]:
@@ -57,30 +61,37 @@ def read_table(
         names = [renamed.get(place, name) for place, name in enumerate(names)]
     if not places:
         raise ValueError(f"{path} has no feature columns")
-    cells = file.read(
-        names_row or top.first_data_row(), names_row is not None, text=targets, numeric=places
-    )
-    if cells.empty:
+    first = names_row or top.first_data_row()
+    found = read_columns(file, first, names_row is not None, text=targets, numeric=places)
+    if found[0].lines.empty:
         raise ValueError(f"{path} has no rows of data")
+    columns = dict(zip([*targets, *places], found, strict=True))
     for place in places:
-        head = cells[place].dropna()[:100].astype(str)
-        if len(head) > 1 and not head.str.contains(r"\d").any():
-            advice = "features must be numbers; skip it with ignore= (--ignore)"
-            raise file.error(head.index[0], f"column {names[place]!r} holds text, but {advice}")
-    table: dict[str, object] = {
-        names[place]: file.numbers(cells[place], f"in column {names[place]!r}, the value")
+        _refuse_text(columns[place], names[place])
+    table = {
+        names[place]: columns[place].numbers(f"in column {names[place]!r}, the value")
         for place in places
     }
     for place in targets:
-        table[names[place] or str(place + 1)] = _target(file, cells[place])
+        table[names[place] or str(place + 1)] = _target(columns[place])
     return pd.DataFrame(table)
 
 
-def _target(file: DelimitedFile, cells: pd.Series) -> pd.Series:
-    labels = pd.Series(file.labels(cells, "the target"))
+def _refuse_text(column: TextColumn | NumberColumn, name: str) -> None:
+    """A column of words, unlike one with a slip in it, was not meant as a feature."""
+    if isinstance(column, NumberColumn):
+        return
+    rows = np.flatnonzero((column.spellings != "").to_numpy().take(column.codes))[:100]
+    if len(rows) > 1 and not re.search(r"\d", "".join(column.cells(rows))):
+        advice = "features must be numbers; skip it with ignore= (--ignore)"
+        raise column.file.error(column.lines[rows[0]], f"column {name!r} holds text, but {advice}")
+
+
+def _target(column: TextColumn) -> np.ndarray:
+    labels = column.labels("the target")
     if labels.dtype.kind == "i":
         return labels
-    spellings = pd.Series(labels.unique())
+    spellings = pd.Series(pd.unique(labels))
     numbers = spellings[spellings.map(is_number)]
     texts = spellings[~spellings.map(is_number)]
     measured = numbers.str.contains(r"[.,eE+−]").any()
@@ -89,5 +100,5 @@ def _target(file: DelimitedFile, cells: pd.Series) -> pd.Series:
     if 2 * len(numbers) > len(spellings) and (
         measured or gaps or (len(texts) and len(numbers) > 30)
     ):
-        return pd.Series(file.numbers(cells, "the target"))
+        return column.numbers("the target")
     return labels
