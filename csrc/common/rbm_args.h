@@ -52,6 +52,7 @@ struct Chain {
   T* h0;   // rows × hidden, step 0's draw; only with steps = 0, and then vk, phk and b are null
   T* vk;   // entries; missing ones are copied from v0
   T* phk;  // rows × hidden
+  bool hidden_major = false;  // CPU only: W is hidden × visible, and there is no U
 };
 
 // p(v|h) for every visible unit, and step 0's draw from it.
@@ -61,8 +62,9 @@ struct VisibleDraw {
   const T* h;  // rows × hidden, any real values
   Parameters<const T> model;
   Noise noise;
-  T* probabilities;  // rows × visible
-  T* sample;         // rows × visible
+  T* probabilities;           // rows × visible
+  T* sample;                  // rows × visible
+  bool hidden_major = false;  // as for `Chain`
 };
 
 // Each step: velocity = momentum * velocity + rate * gradient - shrink * weight; weight +=

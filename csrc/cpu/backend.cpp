@@ -57,6 +57,7 @@ StoredMatrix stored(const Tensor& points, const PairTensors& in) {
 }
 
 struct Backend {
+  static constexpr bool kReadsHiddenMajor = true;
   explicit Backend(const Tensor&) {}
 
   template <class T>

@@ -26,6 +26,8 @@ void* current_stream(int32_t device) {
 
 class Backend {
  public:
+  static constexpr bool kReadsHiddenMajor = false;
+
   explicit Backend(const Tensor& on_device) : Backend(Placement(on_device)) {}
 
   template <class Args>

@@ -49,7 +49,8 @@ struct SamplingOps {
     if (rows == 0) return {probabilities, sample};
     Backend backend(W);
     h = packed(h);
-    W = item_major(backend, model, W);
+    const bool hidden_major = Backend::kReadsHiddenMajor && !model.is_item_major(W);
+    W = hidden_major ? packed(W) : item_major(backend, model, W);
     with_scalar(model.placement.type, [&](auto zero) {
       using T = decltype(zero);
       backend.run(VisibleDraw<T>{model.visible,
@@ -59,7 +60,8 @@ struct SamplingOps {
                                  {readable<T>(W), nullptr, readable<T>(b), nullptr},
                                  noise.noise(),
                                  writable<T>(probabilities),
-                                 writable<T>(sample)});
+                                 writable<T>(sample),
+                                 hidden_major});
     });
     return {probabilities, sample};
   }
@@ -87,7 +89,8 @@ struct SamplingOps {
     if (steps) vk = model.placement.empty(shape_of(v));
     if (v0.rows == 0) return {first, second, vk};
     Backend backend(W);
-    W = item_major(backend, model, W);
+    const bool hidden_major = Backend::kReadsHiddenMajor && !U && !model.is_item_major(W);
+    W = hidden_major ? packed(W) : item_major(backend, model, W);
     if (U) U = item_major(backend, model, *U);
     with_scalar(model.placement.type, [&](auto zero) {
       using T = decltype(zero);
@@ -102,7 +105,8 @@ struct SamplingOps {
                            writable<T>(first),
                            key && !steps ? writable<T>(*second) : nullptr,
                            steps ? writable<T>(*vk) : nullptr,
-                           steps ? writable<T>(*second) : nullptr});
+                           steps ? writable<T>(*second) : nullptr,
+                           hidden_major});
     });
     return {first, second, vk};
   }

@@ -54,6 +54,9 @@ def check_chain(v0, weights, k, compressed=False, **options):
         (70, 300, 2, 0.03, 4),
         (30, 2300, 3, 0.6, 2),
         (8, 700, 210, 0.8, 2),
+        (6, 900, 300, 0.1, 19),
+        (25, 500, 5, 0.15, 3),
+        (2, 1500, 100, 0.05, 1),
     ],
 )
 def test_sample_by_sample(target, rows, visible, hidden, share, k, missing_as, dtype):
@@ -61,6 +64,7 @@ def test_sample_by_sample(target, rows, visible, hidden, share, k, missing_as, d
     weights = make.rbm_weights(visible, hidden, device=target, dtype=dtype)
     check_chain(v0, weights, k, missing_as=missing_as)
     check_chain(v0, weights, k, compressed=True, missing_as=missing_as)
+    check_chain(v0, (weights[0].contiguous(), *weights[1:]), k, missing_as=missing_as)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -77,7 +81,7 @@ def test_random_chains(target, threads, seed):
         "row_ids": draw.choice([None, torch.randint(2**40, (rows,), device=target)]),
     }
     W = draw.choice([W, W.contiguous()])
-    check_chain(v0, (W, a, b), draw.randint(1, 4), draw.random() < 0.5, **options)
+    check_chain(v0, (W, a, b), draw.choice([1, 2, 3, 4, 9]), draw.random() < 0.5, **options)
 
 
 @pytest.mark.parametrize("rows", [3, 50])
@@ -98,10 +102,12 @@ def test_any_negative_is_missing_and_comes_back(target, share):
     "sizes", [(1, 1, 1), (3, 151, 100), (50, 129, 17), (200, 70, 256), (2, 1300, 150)]
 )
 @pytest.mark.parametrize("share", [0.1, 1])
-def test_single_draws(target, sizes, share, dtype):
+@pytest.mark.parametrize("hidden_major", [False, True])
+def test_single_draws(target, sizes, share, dtype, hidden_major):
     rows, visible, hidden = sizes
     v = make.ratings(rows, visible, share, device=target, dtype=dtype)
     W, a, b = make.rbm_weights(visible, hidden, device=target, dtype=dtype)
+    W = W.contiguous() if hidden_major else W
     h = torch.randn(rows, hidden, device=target, dtype=dtype)
     for layer, draw, logits in [
         ("hidden", lambda: sample_h(v, W, a), v.double() @ W.double().T + a),

@@ -38,11 +38,24 @@ double dense_from(const Chain<T>& args) {
 }
 
 template <class T>
+bool dense_pays(const Chain<T>& args, double share) {
+  if (args.v0.offsets || args.model.U) return false;
+  // The sparse chain must first transpose such a W, which costs this share of the dense one.
+  const double saved = args.hidden_major ? 36.0 / ((args.v0.rows + 4) * (2 * args.steps + 1)) : 0;
+  return saved >= 1 || share >= (1 - saved) * dense_from(args);
+}
+
+template <class T>
 bool chain(const Chain<T>& args) {
-  if (args.v0.offsets) return sparse_chain(args, args.v0.entries);
-  const double share = args.masked ? rated_share(args.v0) : 1;
-  if (!args.model.U && share >= dense_from(args)) return DenseChain<T>(args).run();
-  return sparse_chain(args, share * args.v0.entries);
+  const double share = args.masked && !args.v0.offsets ? rated_share(args.v0) : 1;
+  if (dense_pays(args, share)) return DenseChain<T>(args).run();
+  Chain<T> by_item = args;
+  const Buffer<T> W(args.hidden_major ? args.visible * args.hidden : 0);
+  if (args.hidden_major) {
+    transpose_matrix<T>(args.model.W, args.hidden, args.visible, W);
+    by_item.model.W = W, by_item.hidden_major = false;
+  }
+  return sparse_chain(by_item, share * args.v0.entries);
 }
 
 }  // namespace

@@ -43,7 +43,7 @@ class DenseChain {
   }
 
   DenseLayer<T> layer(Layer to, int64_t passes) const {
-    return {to, args_.model.W, args_.visible, args_.hidden, args_.v0.rows, passes, run_};
+    return {to, args_, args_.v0.rows, passes, run_};
   }
 
   // Few rows spend their time reading W, so threads share that instead of the rows. The slices do

@@ -1,7 +1,7 @@
 // Sums and dot products over chosen rows of a matrix whose rows are not padded.
 #pragma once
 
-#include "cpu/simd/matrix.h"
+#include "cpu/simd/transpose.h"
 
 namespace shallow_ext::cpu {
 namespace {
@@ -12,18 +12,26 @@ constexpr int kItemRun = 64;
 // A row is taken in stretches of this many vectors, which stay in registers.
 constexpr int kHeldVectors = 8;
 
-// to[n] = matrix[chosen[n]], padded with zeros.
+// to[j][n] = matrix[chosen[n]][j]. The spare lanes of `to` repeat the last row.
 template <class T>
-SHALLOW_NOINLINE void copy_rows(ReadRows<T> matrix, int64_t columns, const int32_t* chosen,
-                                int64_t count, Rows<T> to) {
-  for_stretches<T, kHeldVectors>(columns, [&](int64_t at, auto stretch) SHALLOW_INLINE_LAMBDA {
-    for (int64_t n = 0; n < count; ++n) {
-      const T* row = matrix[chosen[n]] + at;
+SHALLOW_NOINLINE void transpose_rows(ReadRows<T> matrix, int64_t columns, const int32_t* chosen,
+                                     int64_t count, Rows<T> to) {
+  for (int64_t n = 0; n < count; n += kLanes<T>) {
+    const T* rows[kLanes<T>];
+    SHALLOW_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) rows[i] = matrix[chosen[std::min(n + i, count - 1)]];
+    for_spans<T>(columns, [&](auto span) SHALLOW_INLINE_LAMBDA {
+      Vec<T> square[kLanes<T>];
       SHALLOW_UNROLL
-      for (int j = 0; j < decltype(stretch)::vectors; ++j)
-        store(to[n] + at + j * kLanes<T>, stretch.load(row, j));
-    }
-  });
+      for (int i = 0; i < kLanes<T>; ++i) square[i] = span.load(rows[i]);
+      transpose_square<T>(square);
+      T* target = to[span.at] + n;
+      SHALLOW_UNROLL
+      for (int j = 0; j < kLanes<T>; ++j, target += to.pitch) {
+        if (j < span.count) store(target, square[j]);
+      }
+    });
+  }
 }
 
 // sum += Σ_n weights[n] * matrix[chosen[n]]. `sum` is padded.

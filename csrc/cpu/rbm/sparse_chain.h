@@ -2,9 +2,7 @@
 // the weights of their items stay in cache.
 #pragma once
 
-#include "cpu/rbm/draw.h"
-#include "cpu/rbm/gather.h"
-#include "cpu/rbm/rated.h"
+#include "cpu/rbm/kept_logits.h"
 
 namespace shallow_ext::cpu {
 namespace {
@@ -45,16 +43,11 @@ class SparseChain {
         unrated_(unrated),
         most_members_(std::min<int64_t>(kMostMembers, args.v0.rows)),
         full_(std::max<int64_t>(kGroupBytes / sizeof(T) / padded<T>(args.hidden), 1)),
-        most_copied_(args.steps >= 3 ? copy_capacity() : 0),
         logits_(most_members_, room_to_draw(args.hidden)),
         h_(most_members_, room_to_draw(args.hidden)),
         items_(args.v0.offsets ? 0 : full_ + args.visible + kLanes<int32_t>),
-        in_order_(most_copied_),
-        values_(args.v0.offsets ? 0 : full_ + args.visible),
-        copied_W_(most_copied_ * padded<T>(args.hidden)),
-        copied_b_(most_copied_) {
+        values_(args.v0.offsets ? 0 : full_ + args.visible) {
     clear<T>(logits_, most_members_, logits_.pitch);
-    std::iota(+in_order_, in_order_ + most_copied_, 0);
   }
 
   // False if the row holds a value above 1. Its outputs are complete only after `finish`.
@@ -63,7 +56,6 @@ class SparseChain {
     member.row = row;
     args_.v0.offsets ? find_compressed(member) : gather_dense(member);
     if (args_.masked && any_above_one(member.values, member.count)) return false;
-    find_weights(member);
     if (member.count >= full_) {
       run({count_, 1});  // alone, so that its weights have the cache to themselves
     } else {
@@ -80,7 +72,7 @@ class SparseChain {
 
  private:
   static constexpr int kMostMembers = 16;
-  static constexpr int64_t kGroupBytes = 16 * 1024, kMostCopiedBytes = 1024 * 1024;
+  static constexpr int64_t kGroupBytes = 16 * 1024;
   static constexpr int64_t kStepsPerSum = 16;
 
   // One row of the group, as its rated entries.
@@ -89,10 +81,7 @@ class SparseChain {
     const int32_t* items;
     const T* values;  // v0, and after the first step vk
     T* vk;
-    // The weights and the bias of the n-th entry are at chosen[n].
-    Rows<const T> W;
-    const T* b;
-    const int32_t* chosen;
+    std::optional<KeptLogits<T>> kept;  // while it runs
   };
 
   // Some entries of one member, and their logits and then their draws.
@@ -102,12 +91,15 @@ class SparseChain {
     T* drawn;
   };
 
-  int64_t copy_capacity() const {
-    const int64_t fitting = kMostCopiedBytes / sizeof(T) / padded<T>(args_.hidden);
-    return std::min({fitting, full_ + args_.visible, args_.v0.entries});
-  }
+  Rows<const T> weights() const { return {args_.model.W, args_.hidden}; }
 
   void run(Range group) {
+    for (int64_t i = group.begin; i < group.end(); ++i) {
+      Member& member = members_[i];
+      if (KeptLogits<T>::pays(args_, member.count)) {
+        member.kept.emplace(args_, member.items, member.count);
+      }
+    }
     for (int64_t step = 0;; ++step) {
       // A step adds only what its draws changed. A fresh sum now and then keeps rounding from
       // building up.
@@ -120,8 +112,10 @@ class SparseChain {
       if (step == args_.steps) break;
       draw_rated(group, step);
     }
-    if (!args_.vk || args_.v0.offsets) return;
-    for (int64_t i = group.begin; i < group.end(); ++i) scatter_dense(members_[i]);
+    for (int64_t i = group.end() - 1; i >= group.begin; --i) {  // scratch memory is a stack
+      members_[i].kept.reset();
+      if (args_.vk && !args_.v0.offsets) scatter_dense(members_[i]);
+    }
   }
 
   void find_compressed(Member& member) const {
@@ -151,33 +145,18 @@ class SparseChain {
     for (int64_t n = 0; n < member.count; ++n) vk[member.items[n]] = member.vk[n];
   }
 
-  // A long chain reads an aligned, consecutive copy, which comes from the cache twice as fast.
-  void find_weights(Member& member) const {
-    const int64_t hidden = args_.hidden;
-    const Rows<const T> W{args_.model.W, hidden};
-    member.W = W, member.b = args_.model.b, member.chosen = member.items;
-    if (entries_ + member.count > most_copied_) return;
-    const Rows<T> copy = Rows<T>{copied_W_, padded<T>(hidden)}.at(entries_, 0);
-    T* biases = copied_b_ + entries_;
-    for_ranges({0, member.count}, kItemRun, [&](Range run) {
-      copy_rows<T>(W, hidden, member.items + run.begin, run.count, copy.at(run.begin, 0));
-    });
-    for (int64_t n = 0; n < member.count; ++n) biases[n] = args_.model.b[member.items[n]];
-    member.W = copy, member.b = biases, member.chosen = in_order_;
-  }
-
   void sum_logits(const Member& member, T* logits) const {
     const int64_t hidden = args_.hidden;
     for (int64_t j = 0; j < hidden; j += kLanes<T>) store(logits + j, load(unrated_ + j));
     for_ranges({0, member.count}, kItemRun, [&](Range run) SHALLOW_INLINE_LAMBDA {
-      alignas(64) T weights[kItemRun];
+      alignas(64) T factors[kItemRun];
       for_spans<T>(run.count, [&](auto span) SHALLOW_INLINE_LAMBDA {
-        store(weights + span.at, span.load(member.values + run.begin) - args_.missing_as);
+        store(factors + span.at, span.load(member.values + run.begin) - args_.missing_as);
       });
-      add_weighted_rows<T>(member.W, hidden, member.chosen + run.begin, weights, run.count, logits);
+      add_weighted_rows<T>(weights(), hidden, member.items + run.begin, factors, run.count, logits);
       if (!args_.model.U) return;
-      std::fill_n(weights, kItemRun, T(1));
-      add_weighted_rows<T>({args_.model.U, hidden}, hidden, member.items + run.begin, weights,
+      std::fill_n(factors, kItemRun, T(1));
+      add_weighted_rows<T>({args_.model.U, hidden}, hidden, member.items + run.begin, factors,
                            run.count, logits);
     });
   }
@@ -195,6 +174,7 @@ class SparseChain {
     };
     for (int64_t i = group.begin; i < group.end(); ++i) {
       const Member& member = members_[i];
+      if (member.kept) member.kept->follow(h_[i], step % kStepsPerSum == 0);
       // Steps go backwards and forwards by turns, to start among the weights that were read last.
       const int64_t last = round_up(member.count, kItemRun) - kItemRun;
       for (int64_t passed = 0; passed <= last; passed += kItemRun) {
@@ -204,11 +184,14 @@ class SparseChain {
         const int64_t room =
             alone ? round_up(entries.count, kDrawBatch) : room_to_draw(entries.count);
         if (filled + room > kItemRun) apply_waiting();
-        T* logits = drawn + filled;
-        dot_with_rows<T>(member.W, args_.hidden, member.chosen + entries.begin, entries.count,
-                         h_[i], member.b, logits);
-        draw.add(member.row, entries.begin, room, logits, nullptr, logits);
-        waiting[runs++] = {i, entries, logits};
+        T* sample = drawn + filled;
+        T* logits = member.kept ? member.kept->logits() + first : sample;
+        if (!member.kept) {
+          dot_with_rows<T>(weights(), args_.hidden, member.items + first, entries.count, h_[i],
+                           args_.model.b, logits);
+        }
+        draw.add(member.row, first, room, logits, nullptr, sample);
+        waiting[runs++] = {i, entries, sample};
         filled += room;
       }
     }
@@ -228,18 +211,17 @@ class SparseChain {
       span.store(vk, drawn);
     });
     int32_t chosen[kItemRun];
-    const int64_t changed = keep_nonzero(member.chosen + first, run.entries.count, changes, chosen);
-    add_weighted_rows<T>(member.W, args_.hidden, chosen, changes, changed, logits_[run.member]);
+    const int64_t changed = keep_nonzero(member.items + first, run.entries.count, changes, chosen);
+    add_weighted_rows<T>(weights(), args_.hidden, chosen, changes, changed, logits_[run.member]);
   }
 
   const Chain<T>& args_;
   const T* unrated_;
   const int64_t most_members_;
   const int64_t full_;  // entries whose weights fill a group's share of the first-level cache
-  const int64_t most_copied_;
   Scratch<T> logits_, h_;
-  Buffer<int32_t> items_, in_order_;  // `items_` and `values_` are the dense rows' rated entries
-  Buffer<T> values_, copied_W_, copied_b_;
+  Buffer<int32_t> items_;  // `items_` and `values_` are the dense rows' rated entries
+  Buffer<T> values_;
   Member members_[kMostMembers];
   int64_t count_ = 0, entries_ = 0;  // of the members that are waiting
 };

@@ -13,7 +13,7 @@ void draw_visible(const VisibleDraw<T>& args) {
   const int64_t threads = threads_for(0.5 * (rows + 2) * visible * (hidden + 64) / kLanes<T>);
   const int64_t width = std::min<int64_t>(visible, 256), across = ceil_div(visible, width);
   const int64_t height = dense_block_rows(rows, ceil_div(threads, across));
-  const DenseLayer<T> down(Layer::visible, args.model.W, visible, hidden, rows, 1, width);
+  const DenseLayer<T> down(Layer::visible, args, rows, 1, width);
   run_workers(threads, ceil_div(rows, height) * across, [&](TaskQueue& queue) {
     const Scratch<T> logits(height, width);
     LayerDraw<T> draw(args.noise, 0, Layer::visible);
