@@ -190,7 +190,7 @@ class Ratings:
     def select(self, rows: Tensor) -> tuple["Ratings", Tensor]:
         """The given rows, and where each of their ratings stands in `values`."""
         starts = self.offsets.index_select(0, rows)
-        counts = self.offsets.index_select(0, rows + 1) - starts
+        counts = self.offsets[1:].index_select(0, rows).sub_(starts)
         offsets = offsets_of(counts)
         total = int(offsets[-1])
         places = (starts - offsets[:-1]).repeat_interleave(counts, output_size=total)
@@ -232,11 +232,11 @@ class Ratings:
                     f"the mask has {len(rows)} entries, but there are {len(self)} rows"
                 )
             rows = rows.nonzero()[:, 0]
-        if len(rows) and (
-            rows.is_floating_point() or ((rows >= len(self)) | (rows < -len(self))).any()
-        ):
-            raise IndexError(f"rows must be integers from {-len(self)} to {len(self) - 1}")
-        return self.select(rows.long() % max(len(self), 1))[0]
+        count, given = self.shape[0], rows.numel() > 0
+        least, most = map(Tensor.item, rows.aminmax()) if given else (0, -1)
+        if (given and rows.is_floating_point()) or least < -count or most >= count:
+            raise IndexError(f"rows must be integers from {-count} to {count - 1}")
+        return self.select(rows.long() % count if least < 0 else rows.long())[0]
 
     def __len__(self) -> int:
         return self.shape[0]

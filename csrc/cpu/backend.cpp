@@ -117,35 +117,68 @@ struct Backend {
   }
 };
 
+// A dense batch of at least one row, and a number for each of its hidden units.
+struct PhaseTensors {
+  Tensor v, h;
+
+  PhaseTensors(const RbmShape& model, const char* v_name, const Tensor& visible, const char* h_name,
+               const Tensor& hidden)
+      : v(packed(visible)), h(packed(hidden)) {
+    require_matrix(v_name, v, "(rows, visible units)");
+    model.placement.require(v_name, v, "W", {std::max<int64_t>(v.size(0), 1), model.visible});
+    model.placement.require(h_name, h, "W", {v.size(0), model.hidden});
+  }
+
+  template <class T>
+  Phase<T> phase() const {
+    return {v.size(0), readable<T>(v), readable<T>(h)};
+  }
+};
+
+template <class T>
+void run_update(const DenseUpdate<T>& args) {
+  if (kernels<T>().dense_update(args)) return;
+  for (const Phase<T>& phase : {args.positive, args.negative}) {
+    refuse_stars(phase.v, phase.rows * args.visible);
+  }
+}
+
 void dense_update(Tensor v0, Tensor vk, Tensor ph0, Tensor phk, std::optional<double> missing_as,
                   double rate, std::vector<Tensor> targets) {
   const std::vector<Tensor> no_velocities;
   const OptimizerTensors state(targets, no_velocities, std::nullopt, 0, 0, 0);
   const RbmShape& model = state.model;
   if (targets.size() != 3) refuse("targets must be [W, a, b]");
-  const auto check = [&](const char* v_name, Tensor& v, const char* h_name, Tensor& h) {
-    require_matrix(v_name, v, "(rows, visible units)");
-    model.placement.require(v_name, v, "W", {std::max<int64_t>(v.size(0), 1), model.visible});
-    model.placement.require(h_name, h, "W", {v.size(0), model.hidden});
-    v = packed(v);
-    h = packed(h);
-  };
-  check("v0", v0, "ph0", ph0);
-  check("vk", vk, "phk", phk);
+  const PhaseTensors positive(model, "v0", v0, "ph0", ph0), negative(model, "vk", vk, "phk", phk);
   with_scalar(model.placement.type, [&](auto zero) {
     using T = decltype(zero);
-    if (kernels<T>().dense_update({model.visible,
-                                   model.hidden,
-                                   state.optimizer<T>().model,
-                                   {v0.size(0), readable<T>(v0), readable<T>(ph0)},
-                                   {vk.size(0), readable<T>(vk), readable<T>(phk)},
-                                   missing_as.has_value(),
-                                   T(missing_as.value_or(0)),
-                                   T(rate)})) {
-      return;
-    }
-    for (const Tensor& v : {v0, vk}) refuse_stars(readable<T>(v), v.numel());
+    run_update<T>({model.visible, model.hidden, state.optimizer<T>().model, positive.phase<T>(),
+                   negative.phase<T>(), missing_as.has_value(), T(missing_as.value_or(0)),
+                   T(rate)});
   });
+}
+
+// The positive phase of an update, with `grad` for the probabilities.
+std::tuple<Tensor, Tensor> hidden_logits_backward(Tensor grad, Tensor v, Tensor W,
+                                                  std::optional<double> missing_as) {
+  const RbmShape model(W);
+  const PhaseTensors batch(model, "v", v, "grad", grad);
+  const Tensor grad_W = model.placement.empty({model.visible, model.hidden});
+  const Tensor grad_a = model.placement.empty({model.hidden});
+  with_scalar(model.placement.type, [&](auto zero) {
+    using T = decltype(zero);
+    prefer_huge_pages(writable<T>(grad_W), W.numel() * sizeof(T));
+    run_update<T>({model.visible,
+                   model.hidden,
+                   {writable<T>(grad_W), writable<T>(grad_a), nullptr, nullptr},
+                   batch.phase<T>(),
+                   {},
+                   missing_as.has_value(),
+                   T(missing_as.value_or(0)),
+                   1,
+                   true});
+  });
+  return {grad_W, grad_a};
 }
 
 }  // namespace
@@ -229,6 +262,7 @@ STABLE_TORCH_LIBRARY_IMPL(shallow_ext, CPU, m) {
   register_operators<Backend>(m);
   m.impl("rbf_directional", TORCH_BOX(&rbf_directional));
   m.impl("hidden_logits", TORCH_BOX(&SamplingOps<Backend>::hidden_logits));
+  m.impl("hidden_logits_backward", TORCH_BOX(&hidden_logits_backward));
   m.impl("dense_update", TORCH_BOX(&dense_update));
 }
 

@@ -38,6 +38,10 @@ STABLE_TORCH_LIBRARY(shallow_ext, m) {
   m.def(
       "hidden_logits(Tensor v, Tensor? offsets, Tensor? items, Tensor W, Tensor a, Tensor? U, "
       "float? missing_as) -> Tensor");
+  // CPU only, for a dense batch. Returns the gradients of W's transpose and of a.
+  m.def(
+      "hidden_logits_backward(Tensor grad, Tensor v, Tensor W, float? missing_as) "
+      "-> (Tensor, Tensor)");
   m.def(
       "sample_visible(Tensor h, Tensor W, Tensor b, Tensor key, Tensor? row_ids) "
       "-> (Tensor, Tensor)");

@@ -13,7 +13,13 @@ from shallow_ext.reference.checks import check_output_layer, check_pairs
 # others are differentiated in Python.
 _library = torch.library.Library("shallow_ext", "IMPL")
 _UPDATES = ("catch_up", "contrastive_update", "dense_update")
-_BACKWARD = ("rbf_backward", "rbf_directional", "rbf_linear_backward", "squared_distances_backward")
+_BACKWARD = (
+    "rbf_backward",
+    "rbf_directional",
+    "rbf_linear_backward",
+    "squared_distances_backward",
+    "hidden_logits_backward",
+)
 for _name in ("gibbs", "sample_hidden", "sample_visible", "hidden_logits", *_UPDATES, *_BACKWARD):
     _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
 
@@ -55,6 +61,10 @@ _FAKES: dict[Any, Any] = {
     ops.gibbs: lambda v, *rest: (v.new_empty(v.shape), *_hidden_pair(v, *rest)),
     ops.sample_hidden: _hidden_pair,
     ops.hidden_logits: lambda *args: _hidden_pair(*args)[0],
+    ops.hidden_logits_backward: lambda _, v, W, *rest: (
+        W.new_empty(W.shape[::-1]),
+        W.new_empty(len(W)),
+    ),
     ops.sample_visible: lambda h, W, *_: (_per_row(h, W.shape[1]), _per_row(h, W.shape[1])),
     **{getattr(ops, name): lambda *_: None for name in _UPDATES},
 }

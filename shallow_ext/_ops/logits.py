@@ -11,7 +11,7 @@ from shallow_ext._ops.library import ops
 from shallow_ext._ops.unfused import by_autograd, is_transformed
 
 _logits = ops.hidden_logits.default
-_sparse_update, _dense_update = ops.contrastive_update.default, ops.dense_update.default
+_dense_backward, _sparse_update = ops.hidden_logits_backward.default, ops.contrastive_update.default
 
 
 class _Logits(torch.autograd.Function):
@@ -27,16 +27,24 @@ class _Logits(torch.autograd.Function):
         needs = ctx.needs_input_grad[3:6]
         if torch.is_grad_enabled() or is_transformed(grad):
             return None, None, None, *by_autograd(ctx.plain, (W, a, U), [grad], needs), None, None
+        if offsets is None:
+            by_item, grad_a = _dense_backward(grad, v, W, ctx.missing_as)
+            return (
+                None,
+                None,
+                None,
+                *only(needs[:2], (by_item.t(), grad_a.view_as(a))),
+                None,
+                None,
+                None,
+            )
         # These are the positive phase of a contrastive update, with `grad` for the probabilities.
         hidden, visible = W.shape
         targets = [W.new_zeros(visible, hidden).t(), a.new_zeros(a.shape), W.new_zeros(visible)]
         if U is not None:
             targets.append(torch.zeros_like(targets[0]))
-        if offsets is None:
-            _dense_update(v, v[:1], grad, grad.new_zeros(1, hidden), ctx.missing_as, 1.0, targets)
-        else:
-            phases = v, offsets, items, v, grad, grad.new_zeros(grad.shape)
-            _sparse_update(*phases, ctx.missing_as, 1.0, targets, [], None, 0, 0.0, 0.0)
+        phases = v, offsets, items, v, grad, grad.new_zeros(grad.shape)
+        _sparse_update(*phases, ctx.missing_as, 1.0, targets, [], None, 0, 0.0, 0.0)
         return None, None, None, *only(needs, (*targets[:2], targets[-1])), None, None
 
 

@@ -14,7 +14,7 @@ from torch import Generator, Tensor
 
 from shallow_ext import functional
 from shallow_ext.fitting.arrays import as_tensor, generator_from
-from shallow_ext.functional.likelihood import Model, hidden_logits
+from shallow_ext.functional.likelihood import hidden_logits
 from shallow_ext.functional.update import ContrastiveOptimizer
 
 _FLOATS = (np.float64, np.float32)
@@ -54,9 +54,12 @@ class BernoulliRBM(neural_network.BernoulliRBM):
         X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False)
         if scipy.sparse.issparse(X):
             return self._mean_hiddens(X)
-        v = as_tensor(X.astype(np.result_type(X, self.components_), copy=False))
-        W, a, b = (weights.to(v.dtype) for weights in self._weights())
-        return hidden_logits(Model(W, a, b, None, None), v).sigmoid_().numpy()
+        dtype = np.result_type(X, self.components_)
+        v, by_item, a = (
+            as_tensor(np.asarray(array, dtype))
+            for array in (X, self.components_.T, self.intercept_hidden_)
+        )
+        return hidden_logits(v, by_item.t(), a, None, None).sigmoid_().numpy()
 
     def gibbs(self, v: Any) -> np.ndarray:
         check_is_fitted(self)

@@ -8,9 +8,10 @@ import torch
 from torch import Generator, Tensor
 
 
-def as_tensor(array: np.ndarray, device: Any = "cpu") -> Tensor:
+def as_tensor(array: np.ndarray, device: Any = None) -> Tensor:
     """Shares the array's memory where torch allows that."""
-    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    return tensor if device is None else tensor.to(device)
 
 
 def generator_from(random_state: Any, device: Any = "cpu") -> Generator:

@@ -5,14 +5,15 @@ they only shift that row's hidden biases.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, logsigmoid
+from torch.nn.functional import embedding_bag, logsigmoid, softplus
 
 from shallow_ext._ops import logits as fused
-from shallow_ext._ops.library import is_recording, use_kernels
+from shallow_ext._ops.library import is_recording, under_transform
 from shallow_ext.functional.rbm import as_batch
 from shallow_ext.ratings import Ratings
 from shallow_ext.reference import rbm as dense
@@ -33,14 +34,14 @@ class Model(NamedTuple):
 
 
 def _softplus(x: Tensor) -> Tensor:
-    return -logsigmoid(-x)  # torch's softplus is cut off at 20, which float64 would notice
+    return softplus(x, threshold=40)  # float64 would notice the default cut-off of 20
 
 
-def _checked(model: Model, v: Visible) -> Visible:
-    if isinstance(v, Ratings) and model.missing_as is not None:
-        check_last_axis("v", v.shape, model.W.shape[1], "visible units, as W does")
-        return v.to(model.W.dtype)
-    return dense.checked_visible(v, model.W, model.missing_as)
+def _checked(v: Visible, W: Tensor, missing_as: float | None) -> Visible:
+    if isinstance(v, Ratings) and missing_as is not None:
+        check_last_axis("v", v.shape, W.shape[1], "visible units, as W does")
+        return v.to(W.dtype)
+    return dense.checked_visible(v, W, missing_as)
 
 
 def _sum_rated(v: Ratings, table: Tensor, weights: Tensor | None) -> Tensor:
@@ -49,8 +50,10 @@ def _sum_rated(v: Ratings, table: Tensor, weights: Tensor | None) -> Tensor:
     return embedding_bag(v.items.long(), table, v.offsets, **options)  # type: ignore[arg-type]
 
 
-def _logits(model: Model, v: Visible) -> Tensor:
-    W, a, _, U, missing_as = model
+def _unfused(
+    v: Visible, missing_as: float | None, W: Tensor, a: Tensor, U: Tensor | None
+) -> Tensor:
+    v = _checked(v, W, missing_as)
     if not isinstance(v, Ratings):
         return dense.hidden_logits(v, W, a, missing_as, U)
     logits = a + _sum_rated(v, W.t(), v.values - missing_as if missing_as else v.values)
@@ -59,33 +62,31 @@ def _logits(model: Model, v: Visible) -> Tensor:
     return logits if U is None else logits + _sum_rated(v, U.t(), None)
 
 
-def _has_kernel(model: Model, v: Visible) -> bool:
-    W = model.W
-    if is_recording() or not (W.is_cpu and use_kernels(W)) or W.dtype in HALVES or autocasting(W):
+def _has_kernel(v: Visible, W: Tensor, U: Tensor | None, missing_as: float | None) -> bool:
+    if is_recording() or under_transform() or W.dtype in HALVES or autocasting(W):
         return False
     if isinstance(v, Ratings):
-        values, fits = v.values, model.missing_as is not None
+        values, fits = v.values, missing_as is not None
     else:
-        values, fits = v, v.dim() == 2 and model.U is None
-    # With a few rows, torch's backward pass is the quicker.
-    least_rows = 8 if torch.is_grad_enabled() and W.requires_grad else 1
-    return fits and values.is_cpu and not values.requires_grad and v.shape[0] >= least_rows
+        values, fits = v, v.dim() == 2 and U is None
+    return fits and W.is_cpu and values.is_cpu and not values.requires_grad and v.shape[0] > 0
 
 
-def hidden_logits(model: Model, v: Visible) -> Tensor:
-    def plain(W: Tensor, a: Tensor, U: Tensor | None) -> Tensor:
-        return _logits(model._replace(W=W, a=a, U=U), _checked(model, v))
-
-    W, a, _, U, missing_as = model
-    if _has_kernel(model, v):
-        return fused.hidden_logits(plain, *as_batch(v, W), W, a, U, missing_as)
-    return plain(W, a, U)
+def hidden_logits(
+    v: Visible, W: Tensor, a: Tensor, U: Tensor | None, missing_as: float | None
+) -> Tensor:
+    if _has_kernel(v, W, U, missing_as):
+        return fused.hidden_logits(
+            partial(_unfused, v, missing_as), *as_batch(v, W), W, a, U, missing_as
+        )
+    return _unfused(v, missing_as, W, a, U)
 
 
 def free_energy(model: Model, v: Visible) -> Tensor:
-    logits, b = hidden_logits(model, v), model.b.reshape(-1)
+    W, a, b, U, missing_as = model
+    logits, b = hidden_logits(v, W, a, U, missing_as), b.reshape(-1)
     if not isinstance(v, Ratings):
-        visible = (v if model.missing_as is None else v.clamp_min(0)) @ b
+        visible = (v if missing_as is None else v.clamp_min(0)) @ b
     elif b.is_cpu:  # where embedding_bag's backward pass would take longer than all the rest
         terms = widened(b).index_select(0, v.items) * v.values.to(b.dtype)
         visible = terms.new_zeros(len(v)).index_add(0, v.users(), terms).to(b.dtype)
@@ -111,8 +112,8 @@ def visible_logits(model: Model, hidden: Tensor, users: Tensor, items: Tensor) -
 
 @torch.no_grad()
 def pseudo_log_likelihood(model: Model, v: Visible) -> Tensor:
-    v = _checked(model, v)
-    logits = _logits(model, v)
+    v = _checked(v, model.W, model.missing_as)
+    logits = hidden_logits(v, model.W, model.a, model.U, model.missing_as)
     totals = logits.new_zeros(logits.shape[:-1])
     logits = logits.reshape(-1, logits.shape[-1])
     if isinstance(v, Ratings):
@@ -151,7 +152,8 @@ def log_partition(model: Model, v: Visible | None = None) -> Tensor:
         else dense.checked_visible(v, model.W, model.missing_as)
     )
     rated = dense.rated(v, model.missing_as)
-    biases = _logits(model, v.masked_fill(rated, 0))  # of each row's own RBM
+    # Those of each row's own RBM.
+    biases = _unfused(v.masked_fill(rated, 0), model.missing_as, model.W, model.a, model.U)
     mask, W, b = rated.to(v.dtype), model.W, model.b.reshape(-1)
     total = biases.new_full(biases.shape[:-1], -torch.inf)
     if hidden <= visible:

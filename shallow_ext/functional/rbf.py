@@ -1,6 +1,5 @@
 """Radial basis functions, fused with the distances under them."""
 
-import torch
 from torch import Tensor
 
 from shallow_ext import reference
@@ -12,14 +11,12 @@ from shallow_ext.reference.precision import autocasting, outside_autocast, widen
 from shallow_ext.reference.radial import KERNELS, Kernel
 from shallow_ext.reference.rbf import rbf_linear_over
 
-_any_autocast = torch._C._is_any_autocast_enabled
-
 
 def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
     """|x - centers[k]|², from (..., D) and (K, D) to (..., K). Accurate wherever the data lie."""
     if not use_kernels(x):
         return reference.squared_distances(x, centers)
-    if _any_autocast() and autocasting(x):
+    if autocasting(x):
         return outside_autocast(squared_distances, x.device, x, centers)
     return fused.squared_distances(x, centers)
 
@@ -31,7 +28,7 @@ def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: Kernel = "gaussian")
     """
     if not use_kernels(x):
         return reference.rbf(x, centers, sigmas, kernel)
-    if _any_autocast() and autocasting(x):
+    if autocasting(x):
         return outside_autocast(rbf, x.device, x, centers, sigmas, kernel)
     if isinstance(kernel, str) and kernel in KERNELS:
         return fused.rbf(x, centers, sigmas, kernel)
@@ -56,7 +53,7 @@ def rbf_linear(
     """
     if not use_kernels(x):
         return reference.rbf_linear(x, centers, sigmas, weight, bias, kernel)
-    if _any_autocast() and autocasting(x):
+    if autocasting(x):
         return outside_autocast(rbf_linear, x.device, x, centers, sigmas, weight, bias, kernel)
     if isinstance(kernel, str) and kernel in KERNELS:
         return fused.rbf_linear(x, centers, sigmas, weight, bias, kernel)

@@ -71,11 +71,9 @@ class RBM(nn.Module):
         With `free_energy=True` it returns that instead, which is how to reach it through a wrapper
         such as DistributedDataParallel.
         """
-        return (
-            self.free_energy(v)
-            if free_energy
-            else likelihood.hidden_logits(self.model(), v).sigmoid()
-        )
+        if free_energy:
+            return self.free_energy(v)
+        return likelihood.hidden_logits(v, self.W, self.a, self.U, self.missing_as).sigmoid_()
 
     def sample_h(
         self, v: Visible, *, generator: Generator | None = None, row_ids: Tensor | None = None

@@ -8,6 +8,8 @@ from torch import Tensor
 
 HALVES = (torch.float16, torch.bfloat16)
 
+_any_autocast = torch._C._is_any_autocast_enabled
+
 
 def widened(value: Any) -> Any:
     """A 16-bit tensor in float32, and anything else as it is."""
@@ -15,6 +17,8 @@ def widened(value: Any) -> Any:
 
 
 def autocasting(tensor: Tensor) -> bool:
+    if not _any_autocast():  # much the quicker question
+        return False
     kind = tensor.device.type
     return kind != "meta" and torch.is_autocast_enabled(kind)
 

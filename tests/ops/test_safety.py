@@ -32,6 +32,7 @@ def valid_calls(device):
         (ops.rbf_directional, [pairs, x, c, s, "cubic", x, None, None, x[None], 15]),
         (ops.hidden_logits, [v, None, None, W, a, W, -1.0]),
         (ops.hidden_logits, [*rows, W, a, W, 0.0]),
+        (ops.hidden_logits_backward, [h, v, W, -1.0]),
         (ops.dense_update, [v, v, h, h, 0.0, 0.1, [W, a, b]]),
     ]
     return [

@@ -25,6 +25,7 @@ bool dense_update(const DenseUpdate<T>& args) {
   const Scratch<T> total(1, hidden);
   clear<T>(total, 1, total.pitch);
   add_scaled<T>(stacked, depth, padded<T>(hidden), 1, {total.data, 0});
+  if (args.fresh) std::fill_n(args.targets.a, hidden, T(0));
   add_scaled<T>(total, 1, hidden, 1, {args.targets.a, 0});
 
   constexpr int64_t kItems = 48;
@@ -43,11 +44,16 @@ bool dense_update(const DenseUpdate<T>& args) {
             sums[side] += value;
           }
         }
-        span.add_to(args.targets.b + first, args.rate * (sums[0] - sums[1]));
+        if (!args.fresh) span.add_to(args.targets.b + first, args.rate * (sums[0] - sums[1]));
       });
+      const Rows<T> W{args.targets.W + first * hidden, hidden};
+      if (args.fresh) {
+        multiply<Term::product, T>(by_columns<T>(filled), stacked, W, count, hidden, depth);
+        continue;
+      }
       multiply<Term::product, T>(by_columns<T>(filled), stacked, gradient, count, padded<T>(hidden),
                                  depth);
-      add_scaled<T>(gradient, count, hidden, 1, {args.targets.W + first * hidden, hidden});
+      add_scaled<T>(gradient, count, hidden, 1, W);
     }
   });
   return true;
