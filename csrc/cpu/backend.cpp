@@ -256,11 +256,24 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_directional(Tensor grad, Tensor x
   return grads.narrowed(in, derivative);
 }
 
+void add_gram(Tensor gram, Tensor features) {
+  require_matrix("features", features, "(rows, columns)");
+  const int64_t rows = features.size(0), columns = features.size(1);
+  const Placement doubles = Placement(features).as(ScalarType::Double);
+  doubles.require("features", features, "the kernel");
+  doubles.require("gram", gram, "features", {columns, columns});
+  if (!gram.is_contiguous()) refuse("gram must be contiguous");
+  features = packed(features);
+  if (!rows || !columns) return;
+  active_kernels().add_gram(readable<double>(features), rows, columns, writable<double>(gram));
+}
+
 }  // namespace
 
 STABLE_TORCH_LIBRARY_IMPL(shallow_ext, CPU, m) {
   register_operators<Backend>(m);
   m.impl("rbf_directional", TORCH_BOX(&rbf_directional));
+  m.impl("add_gram", TORCH_BOX(&add_gram));
   m.impl("hidden_logits", TORCH_BOX(&SamplingOps<Backend>::hidden_logits));
   m.impl("hidden_logits_backward", TORCH_BOX(&hidden_logits_backward));
   m.impl("dense_update", TORCH_BOX(&dense_update));

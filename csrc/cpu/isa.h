@@ -31,6 +31,7 @@ SHALLOW_PRAGMA(GCC target(SHALLOW_TARGET))
 #endif
 #endif
 
+#include "cpu/gram.h"
 #include "cpu/rbf/directional.h"
 #include "cpu/rbf/rbf.h"
 #include "cpu/rbf/rbf_linear.h"
@@ -58,6 +59,7 @@ static constexpr Kernels<T> kKernels = {rbf_forward<T>,
                                         dense_update<T>,
                                         transpose_matrix<T>};
 
-const KernelSet SHALLOW_KERNEL_SET = {kKernels<float>, kKernels<double>, widen_array, narrow_array};
+const KernelSet SHALLOW_KERNEL_SET = {kKernels<float>, kKernels<double>, widen_array, narrow_array,
+                                      add_gram<double>};
 
 }  // namespace shallow_ext::cpu

@@ -83,6 +83,7 @@ struct KernelSet {
   Kernels<double> float64;
   void (*widen)(const uint16_t* from, int64_t count, Storage, float* to);
   void (*narrow)(const float* from, int64_t count, Storage, uint16_t* to);
+  void (*add_gram)(const double* features, int64_t rows, int64_t columns, double* gram);
 };
 
 extern const KernelSet kBaseline, kAvx2, kAvx512;

@@ -26,6 +26,9 @@ STABLE_TORCH_LIBRARY(shallow_ext, m) {
       "rbf_linear_backward(Tensor grad, Tensor x, Tensor centers, Tensor sigmas, Tensor weight, "
       "str kernel, int wanted) -> (Tensor, Tensor, Tensor, Tensor)");
 
+  // CPU and float64 only. Adds featuresᵀ features to the upper triangle, and spoils the lower.
+  m.def("add_gram(Tensor(a!) gram, Tensor features) -> ()");
+
   // With `offsets` and `items`, v holds the rated entries of compressed rows. Without `missing_as`,
   // nothing is missing and v may hold any real values.
   m.def(

@@ -12,7 +12,7 @@ from shallow_ext.reference.checks import check_output_layer, check_pairs
 # Autograd passes these by, and attaches no graph. Draws and updates have no derivative, and the
 # others are differentiated in Python.
 _library = torch.library.Library("shallow_ext", "IMPL")
-_UPDATES = ("catch_up", "contrastive_update", "dense_update")
+_UPDATES = ("catch_up", "contrastive_update", "dense_update", "add_gram")
 _BACKWARD = (
     "rbf_backward",
     "rbf_directional",

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
 from shallow_ext import functional
+from shallow_ext._ops.library import ops
 
-MOST_CHECKED = 2048  # rows, and as many are held at once
-_BAND = 160  # rows of the Gram matrix in one product
+MOST_CHECKED = 2048  # rows, and at most as many are held at once
 DEFINITE_KERNELS = (
     "gaussian",
     "exponential",
@@ -73,14 +73,16 @@ def on_centers(
 ) -> Solver:
     """In one pass over the rows. The first `checked` of them are left out in turn."""
     count, norm = len(centers), _norm_matrix(centers, width, kernel)
-    gram, moments = x.new_zeros(count, count), x.new_zeros(count, y.shape[1])
-    for start in reversed(range(0, len(x), MOST_CHECKED)):  # the first rows are needed again
-        rows = slice(start, start + MOST_CHECKED)
+    gram, moments = x.new_zeros(count, count), x.new_zeros(y.shape[1], count).t()
+    step = max(checked, 512) if x.is_cpu else MOST_CHECKED
+    for start in reversed(range(0, len(x), step)):  # the first rows are needed again
+        rows = slice(start, start + step)
         features = _activations(x[rows], centers, width, kernel)
-        moments.addmm_(features.t(), y[rows])
-        for top in range(0, count, _BAND):  # one triangle is all that is read
-            band = slice(top, top + _BAND)
-            gram[band, top:].addmm_(features[:, band].t(), features[:, top:])
+        moments.t().addmm_(y[rows].t(), features)
+        if x.is_cpu:
+            ops.add_gram(gram, features)  # one triangle is all that is read
+        else:
+            gram.addmm_(features.t(), features)
     gram.diagonal().add_(1e-14 * gram.trace() + 1e-30)  # above its rounding errors
     features, y = features[:checked], y[:checked]
 

@@ -33,6 +33,7 @@ def valid_calls(device):
         (ops.hidden_logits, [v, None, None, W, a, W, -1.0]),
         (ops.hidden_logits, [*rows, W, a, W, 0.0]),
         (ops.hidden_logits_backward, [h, v, W, -1.0]),
+        (ops.add_gram, [x.new_zeros(3, 3).double(), x.double()]),
         (ops.dense_update, [v, v, h, h, 0.0, 0.1, [W, a, b]]),
     ]
     return [
