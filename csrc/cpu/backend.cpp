@@ -49,11 +49,11 @@ void refuse_stars(const T* values, int64_t count) {
          "rated); binarise star ratings first");
 }
 
-// With more or fewer than two axes, `points` is contiguous.
-StoredMatrix stored(const Tensor& points, const PairTensors& in) {
-  const bool matrix = points.dim() == 2;
-  return {points.const_data_ptr(), matrix ? points.stride(0) : in.features,
-          matrix ? points.stride(1) : 1, in.storage()};
+// With more or fewer than two axes, `tensor` is contiguous.
+StoredMatrix as_matrix(const Tensor& tensor, const PairTensors& in) {
+  const bool matrix = tensor.dim() == 2;
+  return {tensor.const_data_ptr(), matrix ? tensor.stride(0) : tensor.size(tensor.dim() - 1),
+          matrix ? tensor.stride(1) : 1, in.storage()};
 }
 
 struct Backend {
@@ -61,29 +61,29 @@ struct Backend {
   explicit Backend(const Tensor&) {}
 
   template <class T>
-  void run(const RbfForward<T>& args, const StoredPoints& points) {
+  void run(const RbfForward<T>& args, const StoredTensors& stored) {
     const int64_t size = args.storage == Storage::native ? sizeof(T) : 2;
     prefer_huge_pages(args.out, args.pairs.rows * args.pairs.centers * size);
-    kernels<T>().rbf_forward(args, points);
+    kernels<T>().rbf_forward(args, stored);
   }
   template <class T>
-  void run(const RbfBackward<T>& args, const StoredPoints& points) {
-    kernels<T>().rbf_backward(args, points);
+  void run(const RbfBackward<T>& args, const StoredTensors& stored) {
+    kernels<T>().rbf_backward(args, stored);
   }
   template <class T>
-  void run(const RbfDirectional<T>& args, const StoredPoints& points) {
+  void run(const RbfDirectional<T>& args, const StoredTensors& stored) {
     if (args.derivative) {
       prefer_huge_pages(args.derivative, args.pairs.rows * args.pairs.centers * sizeof(T));
     }
-    kernels<T>().rbf_directional(args, points);
+    kernels<T>().rbf_directional(args, stored);
   }
   template <class T>
-  void run(const RbfLinearForward<T>& args, const StoredPoints& points) {
-    kernels<T>().rbf_linear_forward(args, points);
+  void run(const RbfLinearForward<T>& args, const StoredTensors& stored) {
+    kernels<T>().rbf_linear_forward(args, stored);
   }
   template <class T>
-  void run(const RbfLinearBackward<T>& args, const StoredPoints& points) {
-    kernels<T>().rbf_linear_backward(args, points);
+  void run(const RbfLinearBackward<T>& args, const StoredTensors& stored) {
+    kernels<T>().rbf_linear_backward(args, stored);
   }
   template <class T>
   void run(const Chain<T>& args) {
@@ -201,17 +201,28 @@ struct shallow_ext::RbfBridge<shallow_ext::cpu::Backend> {
     return out;
   }
 
-  static const Placement& point_gradients(const PairTensors& in) { return in.given; }
+  static const Placement& large_results(const PairTensors& in) { return in.given; }
+
+  static Tensor large_input(const PairTensors&, const Tensor& tensor) {
+    return tensor.dim() == 2 ? tensor : packed(tensor);
+  }
 
   template <class Args>
-  static void run(const PairTensors& in, const Args& args, const GradientTensors* grads = nullptr) {
-    const Tensor x = in.x.dim() == 2 ? in.x : packed(in.x);
-    cpu::StoredPoints points{cpu::stored(x, in), cpu::stored(in.positions, in), {}, {}};
-    if (grads && grads->halves) {
-      points.grad_x = {writable<uint16_t>(grads->x), in.storage()};
-      points.grad_positions = {writable<uint16_t>(grads->positions), in.storage()};
+  static void run(const PairTensors& in, const Args& args, LargeTensors large = {}) {
+    const Tensor x = large_input(in, in.x);
+    cpu::StoredTensors stored{};
+    stored.x = cpu::as_matrix(x, in);
+    stored.positions = cpu::as_matrix(in.positions, in);
+    if (large.grad_out) stored.grad_out = cpu::as_matrix(*large.grad_out, in);
+    if (in.storage() != Storage::native) {
+      const auto halves = [&](const Tensor& tensor) {
+        return cpu::HalfArray{writable<uint16_t>(tensor), in.storage()};
+      };
+      if (large.out) stored.out = halves(*large.out);
+      if (large.grads) stored.grad_x = halves(large.grads->x);
+      if (large.grads) stored.grad_positions = halves(large.grads->positions);
     }
-    cpu::Backend(x).run(args, points);
+    cpu::Backend(x).run(args, stored);
   }
 };
 
@@ -239,18 +250,18 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_directional(Tensor grad, Tensor x
     stacked.insert(stacked.begin(), more);
     more_x = in.input("more_x", *more_x, stacked);
   }
-  const GradientTensors grads(in, Bridge::point_gradients(in), wanted, !in.empty());
+  const GradientTensors grads(in, Bridge::large_results(in), wanted, !in.empty());
   const Tensor derivative =
       gradient(in.computed, wanted & 8, extended(in.leading, in.centers), true);
   if (!in.empty() && (wanted & 15)) {
     with_scalar(in.computed.type, [&](auto zero) {
       using T = decltype(zero);
       RbfDirectional<T> args{
-          in.pairs<T>(),         stored(grad, in),          int(1 + more),
+          in.pairs<T>(),         as_matrix(grad, in),       int(1 + more),
           {readable<T>(move_x)}, readable<T>(move_centers), readable<T>(move_sigmas),
           grads.pointers<T>(),   writable<T>(derivative)};
       for (int i = 0; i < more; ++i) args.move_x[1 + i] = readable<T>(more_x) + i * x.numel();
-      Bridge::run(in, args, &grads);
+      Bridge::run(in, args, {&grads});
     });
   }
   return grads.narrowed(in, derivative);

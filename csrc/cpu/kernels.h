@@ -16,16 +16,17 @@ struct StoredMatrix {
   Storage storage;
 };
 
-// A row-major gradient in a 16-bit type, or null.
-struct StoredGradient {
+// A row-major result in a 16-bit type, or null.
+struct HalfArray {
   uint16_t* data;
   Storage storage;
 };
 
-// The RBF kernels read these, and not the pointers in `Pairs`.
-struct StoredPoints {
-  StoredMatrix x, positions;
-  StoredGradient grad_x, grad_positions;  // for 16-bit points, in place of those in `PairGradients`
+// The RBF kernels convert large tensors a block at a time. These take the place of the pointers of
+// the same names in the arguments: the inputs always, and the results if they have a 16-bit type.
+struct StoredTensors {
+  StoredMatrix x, positions, grad_out;  // `grad_out` and `out` are those of an output layer
+  HalfArray grad_x, grad_positions, out;
 };
 
 // Enough for a loss on fourth derivatives.
@@ -65,11 +66,11 @@ struct DenseUpdate {
 
 template <class T>
 struct Kernels {
-  void (*rbf_forward)(const RbfForward<T>&, const StoredPoints&);
-  void (*rbf_backward)(const RbfBackward<T>&, const StoredPoints&);
-  void (*rbf_directional)(const RbfDirectional<T>&, const StoredPoints&);
-  void (*rbf_linear_forward)(const RbfLinearForward<T>&, const StoredPoints&);
-  void (*rbf_linear_backward)(const RbfLinearBackward<T>&, const StoredPoints&);
+  void (*rbf_forward)(const RbfForward<T>&, const StoredTensors&);
+  void (*rbf_backward)(const RbfBackward<T>&, const StoredTensors&);
+  void (*rbf_directional)(const RbfDirectional<T>&, const StoredTensors&);
+  void (*rbf_linear_forward)(const RbfLinearForward<T>&, const StoredTensors&);
+  void (*rbf_linear_backward)(const RbfLinearBackward<T>&, const StoredTensors&);
   bool (*chain)(const Chain<T>&);  // false if it met a masked value above 1
   void (*draw_visible)(const VisibleDraw<T>&);
   void (*catch_up)(const CatchUp<T>&);

@@ -131,6 +131,12 @@ struct GradientTensors {
   }
 };
 
+// The tensors of a call, beside the points, that a backend may convert for itself.
+struct LargeTensors {
+  const GradientTensors* grads = nullptr;
+  const Tensor *grad_out = nullptr, *out = nullptr;  // of an output layer
+};
+
 // How tensors reach a backend's kernels: through torch's own copies, unless a backend that has a
 // quicker way specialises this.
 template <class Backend>
@@ -139,11 +145,15 @@ struct RbfBridge {
     return packed(torch::stable::to(tensor, to.type));
   }
 
-  // What the kernels write the gradients of the points as.
-  static const Placement& point_gradients(const PairTensors& in) { return in.computed; }
+  // What the kernels write the gradients of the points as, and an output layer's result.
+  static const Placement& large_results(const PairTensors& in) { return in.computed; }
+
+  static Tensor large_input(const PairTensors& in, const Tensor& tensor) {
+    return in.widened(tensor);
+  }
 
   template <template <class> class Args, class T>
-  static void run(const PairTensors& in, Args<T> args, const GradientTensors* = nullptr) {
+  static void run(const PairTensors& in, Args<T> args, LargeTensors = {}) {
     const Tensor x = in.widened(in.x), positions = in.widened(in.positions);
     args.pairs.x = readable<T>(x);
     args.pairs.positions = readable<T>(positions);
@@ -184,16 +194,21 @@ struct RbfOps {
     weight = checked_weight(in, weight);
     const int64_t outputs = weight.size(0);
     if (bias) bias = in.input("bias", *bias, {outputs});
-    Tensor out = in.computed.empty(extended(in.leading, outputs));
+    const Shape shape = extended(in.leading, outputs);
     if (in.empty() || outputs == 0) {
-      return in.narrowed(bias ? torch::stable::copy_(out, *bias) : torch::stable::zero_(out));
+      Tensor out = in.given.empty(shape);
+      return bias ? torch::stable::copy_(out, *bias) : torch::stable::zero_(out);
     }
+    const Tensor out = Bridge::large_results(in).empty(shape);
+    const bool halves = Bridge::large_results(in).type != in.computed.type;
     with_scalar(in.computed.type, [&](auto zero) {
       using T = decltype(zero);
-      Bridge::run(in, RbfLinearForward<T>{in.pairs<T>(), outputs, readable<T>(weight),
-                                          readable<T>(bias), writable<T>(out)});
+      Bridge::run(in,
+                  RbfLinearForward<T>{in.pairs<T>(), outputs, readable<T>(weight),
+                                      readable<T>(bias), halves ? nullptr : writable<T>(out)},
+                  {nullptr, nullptr, &out});
     });
-    return in.narrowed(out);
+    return halves ? out : in.narrowed(out);
   }
 
   static std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_linear_backward(
@@ -202,9 +217,10 @@ struct RbfOps {
     const PairTensors in(Bridge::converted, x, centers, sigmas, radial_named(kernel));
     weight = checked_weight(in, weight);
     const int64_t outputs = weight.size(0);
-    grad = in.input("grad", grad, extended(in.leading, outputs));
+    in.given.require("grad", grad, "x", extended(in.leading, outputs));
+    grad = Bridge::large_input(in, grad);
     const bool has_terms = !in.empty() && outputs > 0;
-    const GradientTensors grads(in, Bridge::point_gradients(in), wanted, has_terms);
+    const GradientTensors grads(in, Bridge::large_results(in), wanted, has_terms);
     const Tensor grad_weight = gradient(in.computed, wanted & 8, {outputs, in.centers}, has_terms);
     if (has_terms && (wanted & 15)) {
       with_scalar(in.computed.type, [&](auto zero) {
@@ -213,7 +229,7 @@ struct RbfOps {
             in,
             RbfLinearBackward<T>{in.pairs<T>(), outputs, readable<T>(weight), readable<T>(grad),
                                  grads.pointers<T>(), writable<T>(grad_weight)},
-            &grads);
+            {&grads, &grad});
       });
     }
     return grads.narrowed(in, grad_weight);
@@ -238,14 +254,14 @@ struct RbfOps {
   static std::tuple<Tensor, Tensor, Tensor> backward(Tensor grad, const PairTensors& in,
                                                      int64_t wanted) {
     grad = in.per_pair("grad", grad);
-    const GradientTensors grads(in, Bridge::point_gradients(in), wanted, !in.empty());
+    const GradientTensors grads(in, Bridge::large_results(in), wanted, !in.empty());
     if (!in.empty() && (wanted & 7)) {
       with_scalar(in.computed.type, [&](auto zero) {
         using T = decltype(zero);
         Bridge::run(in,
                     RbfBackward<T>{in.pairs<T>(), grad.const_data_ptr(), grad.stride(0),
                                    grad.stride(1), in.storage(), grads.pointers<T>()},
-                    &grads);
+                    {&grads});
       });
     }
     return grads.narrowed(in);

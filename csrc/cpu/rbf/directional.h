@@ -67,15 +67,15 @@ struct MovingPair {
 template <class T>
 class DirectionalWorker {
  public:
-  DirectionalWorker(const RbfDirectional<T>& args, const StoredPoints& points,
+  DirectionalWorker(const RbfDirectional<T>& args, const StoredTensors& stored,
                     const PairSums<T>& sums, Tiling tiling)
       : args_(args),
-        needs_(PanelNeeds::of(args.pairs, points, args.grads)),
+        needs_(PanelNeeds::of(args.pairs, stored, args.grads)),
         sigma_sums_(sums.sigmas),
         tiling_(tiling),
         features_(args.pairs.features),
-        x_(points.x, tiling.tile_rows, features_),
-        positions_(points.positions, tiling.panel, features_),
+        x_(stored.x, tiling.tile_rows, features_),
+        positions_(stored.positions, tiling.panel, features_),
         grad_(args.grad, tiling.tile_rows, tiling.tile_columns),
         grad_x_(sums.x, tiling.tile_rows, features_),
         grad_positions_(sums.positions, tiling.panel, features_),
@@ -242,7 +242,7 @@ class DirectionalWorker {
   const Tiling tiling_;
   const int64_t features_;
   const BlockReader<T> x_, positions_, grad_;
-  const typename PointSums<T>::Writer grad_x_, grad_positions_;
+  const typename BlockSums<T>::Writer grad_x_, grad_positions_;
   const Scratch<T> still_;  // a row of zeros, for the points that do not move
   const Buffer<Overlaps<T>> overlaps_;
   const Scratch<T> tiles_;
@@ -250,14 +250,14 @@ class DirectionalWorker {
 };
 
 template <class T>
-void rbf_directional(const RbfDirectional<T>& args, const StoredPoints& points) {
+void rbf_directional(const RbfDirectional<T>& args, const StoredTensors& stored) {
   const int64_t per_center = args.pairs.features * (1 + args.moves) + 2;
   const Partition partition(args.pairs, 2 * per_center + 20, true,
-                            PanelNeeds::of(args.pairs, points, args.grads).grad_x);
+                            PanelNeeds::of(args.pairs, stored, args.grads).grad_x);
   const Tiling tiling = DirectPanel<T>::tiling(per_center, partition);
-  const PairSums<T> sums(args.pairs, points, args.grads, partition, tiling);
+  const PairSums<T> sums(args.pairs, stored, args.grads, partition, tiling);
   run_workers(partition.threads, partition.count(), [&](TaskQueue& queue) {
-    DirectionalWorker<T> worker(args, points, sums, tiling);
+    DirectionalWorker<T> worker(args, stored, sums, tiling);
     for (int64_t task; queue.take(task);) worker.run(partition[task]);
   });
   sums.combine();

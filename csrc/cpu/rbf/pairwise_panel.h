@@ -78,7 +78,7 @@ void pull_both(const Block<T>& rows, const Block<T>& centers, ReadRows<T> pulls,
 template <class T>
 class PairwisePanel {
  public:
-  static Tiling tiling(int64_t, const Partition& partition) {
+  static Tiling tiling(const Partition& partition) {
     const int64_t panel = std::min<int64_t>(64, partition.width());
     return {panel, std::min<int64_t>(4 * kStripRows, partition.height()), panel,
             partition.center_parts == 1 && panel < kLanes<T>};

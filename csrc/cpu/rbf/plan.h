@@ -100,9 +100,9 @@ struct PanelNeeds {
   bool pulls() const { return grad_x || grad_centers; }
 
   template <class T>
-  static PanelNeeds of(const Pairs<T>& pairs, const StoredPoints& points, PairGradients<T> grads) {
-    return {pairs.features, !pairs.distances, grads.x || points.grad_x.data,
-            grads.positions || points.grad_positions.data};
+  static PanelNeeds of(const Pairs<T>& pairs, const StoredTensors& stored, PairGradients<T> grads) {
+    return {pairs.features, !pairs.distances, grads.x || stored.grad_x.data,
+            grads.positions || stored.grad_positions.data};
   }
 };
 

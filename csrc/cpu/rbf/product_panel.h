@@ -32,10 +32,10 @@ SHALLOW_INLINE T pair_distance(const T* a, const T* b, int64_t features, T* kept
 template <class T>
 class Origin {
  public:
-  Origin(const Pairs<T>& pairs, const StoredPoints& points)
+  Origin(const Pairs<T>& pairs, const StoredTensors& stored)
       : pairs_(pairs),
-        x_(points.x, 1, pairs.features),
-        positions_(points.positions, 1, pairs.features),
+        x_(stored.x, 1, pairs.features),
+        positions_(stored.positions, 1, pairs.features),
         mean_(1, pairs.features) {
     const int64_t count = std::min<int64_t>(pairs.centers, 32);
     clear<T>(mean_, 1, mean_.pitch);
@@ -132,7 +132,7 @@ struct CentredBlock {
 template <class T>
 class ProductPanel {
  public:
-  static Tiling tiling(int64_t, const Partition& partition) {
+  static Tiling tiling(const Partition& partition) {
     const int64_t panels = ceil_div(partition.width(), 1024 / sizeof(T));
     const int64_t even = round_up(ceil_div(partition.width(), panels), kTileVectors * kLanes<T>);
     const int64_t panel = std::min(even, padded<T>(partition.width()));

@@ -37,8 +37,8 @@ struct WriteValues : StageHooks {
 };
 
 template <class T>
-void rbf_forward(const RbfForward<T>& args, const StoredPoints& points) {
-  Sweep<T>(args.pairs, points, 0, false).run([&](Tiling) { return WriteValues<T>{{}, args}; });
+void rbf_forward(const RbfForward<T>& args, const StoredTensors& stored) {
+  Sweep<T>(args.pairs, stored, 0, false).run([&] { return WriteValues<T>{{}, args}; });
 }
 
 template <class T>
@@ -52,9 +52,11 @@ struct ReadGradient : StageHooks {
 };
 
 template <class T>
-void rbf_backward(const RbfBackward<T>& args, const StoredPoints& points) {
+void rbf_backward(const RbfBackward<T>& args, const StoredTensors& stored) {
   const StoredMatrix grad{args.grad_out, args.row_stride, args.column_stride, args.storage};
-  Sweep<T>(args.pairs, points, 0, true, args.grads).run([&](Tiling tiling) {
+  const Sweep<T> sweep(args.pairs, stored, 0, true, args.grads);
+  const Tiling tiling = sweep.tiling();
+  sweep.run([&] {
     return ReadGradient<T>{{}, {grad, tiling.strip_rows(), tiling.tile_columns, tiling.packed}};
   });
 }

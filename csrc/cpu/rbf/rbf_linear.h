@@ -10,10 +10,10 @@ namespace {
 template <class T>
 class ApplyOutputLayer : public StageHooks {
  public:
-  ApplyOutputLayer(const RbfLinearForward<T>& args, const PartialSums<T>& out, int64_t rows,
+  ApplyOutputLayer(const RbfLinearForward<T>& args, const BlockSums<T>& out, int64_t rows,
                    Tiling tiling)
       : args_(args),
-        out_(out),
+        out_(out, tiling.strip_rows(), args.outputs),
         by_center_(transposing_pays<T>(rows, args.outputs, tiling.tile_columns) ? tiling.panel : 0,
                    args.outputs) {}
 
@@ -24,7 +24,7 @@ class ApplyOutputLayer : public StageHooks {
 
   void operator()(const Strip<T>& strip) const {
     const int64_t rows = strip.rows.count, columns = strip.columns.count, outputs = args_.outputs;
-    const Rows<T> out = out_[strip.part.center_part].at(strip.rows.begin, 0);
+    const Rows<T> out = out_.open(strip.part.center_part, strip.rows, {0, outputs});
     const Rows<const T> bias{strip.part.center_part ? nullptr : args_.bias, 0};
     const Rows<const T> start = strip.centers.begin == strip.part.centers.begin ? bias : out;
     strip.widths.values(rows, strip.columns, strip.tile, strip.tile);
@@ -35,38 +35,41 @@ class ApplyOutputLayer : public StageHooks {
       dot<Term::product, T>(strip.tile, weight().at(0, strip.centers.begin), out, rows, outputs,
                             columns, start);
     }
+    out_.close(strip.rows, {0, outputs});
   }
 
  private:
   Rows<const T> weight() const { return {args_.weight, args_.pairs.centers}; }
 
   const RbfLinearForward<T>& args_;
-  const PartialSums<T>& out_;
+  const typename BlockSums<T>::Writer out_;
   Scratch<T> by_center_;  // the panel's weights transposed, if lanes are to hold outputs
 };
 
 template <class T>
-void rbf_linear_forward(const RbfLinearForward<T>& args, const StoredPoints& points) {
-  const Sweep<T> sweep(args.pairs, points, args.outputs, false);
-  const PartialSums<T> out(args.out, args.pairs.rows, args.outputs, sweep.partition.center_parts);
-  sweep.run([&](Tiling tiling) {
-    return ApplyOutputLayer<T>(args, out, sweep.partition.height(), tiling);
-  });
+void rbf_linear_forward(const RbfLinearForward<T>& args, const StoredTensors& stored) {
+  const Sweep<T> sweep(args.pairs, stored, args.outputs, false);
+  const BlockSums<T> out(args.out, stored.out, args.pairs.rows, args.outputs,
+                         sweep.partition.center_parts,
+                         sweep.tiling().tile_columns >= args.pairs.centers);
+  sweep.run(
+      [&] { return ApplyOutputLayer<T>(args, out, sweep.partition.height(), sweep.tiling()); });
   out.combine();
 }
 
 template <class T>
 class DifferentiateOutputLayer : public StageHooks {
  public:
-  DifferentiateOutputLayer(const RbfLinearBackward<T>& args, const PartialSums<T>& grad_weight,
-                           const Sweep<T>& sweep, Tiling tiling)
+  DifferentiateOutputLayer(const RbfLinearBackward<T>& args, const StoredMatrix& grad_out,
+                           const PartialSums<T>& grad_weight, const Sweep<T>& sweep)
       : args_(args),
+        grad_out_(grad_out, sweep.tiling().strip_rows(), args.outputs),
         grad_weight_(grad_weight),
         differentiates_(sweep.needs.pulls() || args.grads.sigmas),
         copies_(sweep.partition.height() > 4 * kStripRows),
-        weights_(copies_ ? args.outputs : 0, tiling.panel),
-        weight_sums_(copies_ && args.grad_weight ? args.outputs : 0, tiling.panel),
-        strip_(tiling.strip_rows(), tiling.tile_columns, tiling.packed) {}
+        weights_(copies_ ? args.outputs : 0, sweep.tiling().panel),
+        weight_sums_(copies_ && args.grad_weight ? args.outputs : 0, sweep.tiling().panel),
+        strip_(sweep.tiling().strip_rows(), sweep.tiling().tile_columns, sweep.tiling().packed) {}
 
   void begin_panel(Range centers) const {
     if (copies_)
@@ -75,7 +78,7 @@ class DifferentiateOutputLayer : public StageHooks {
 
   void operator()(const Strip<T>& strip) const {
     const int64_t rows = strip.rows.count, columns = strip.columns.count, outputs = args_.outputs;
-    const Rows<const T> grad_out{args_.grad_out + strip.rows.begin * outputs, outputs};
+    const Rows<const T> grad_out = grad_out_(strip.rows, {0, outputs});
     if (differentiates_) {
       const Rows<const T> weights =
           copies_ ? weights_.at(0, strip.columns.begin) : weight().at(0, strip.centers.begin);
@@ -103,6 +106,7 @@ class DifferentiateOutputLayer : public StageHooks {
   Rows<const T> weight() const { return {args_.weight, args_.pairs.centers}; }
 
   const RbfLinearBackward<T>& args_;
+  const BlockReader<T> grad_out_;
   const PartialSums<T>& grad_weight_;
   const bool differentiates_;
   const bool copies_;  // many rows repay aligned copies of the panel's weights and of their sums
@@ -110,12 +114,11 @@ class DifferentiateOutputLayer : public StageHooks {
 };
 
 template <class T>
-void rbf_linear_backward(const RbfLinearBackward<T>& args, const StoredPoints& points) {
-  const Sweep<T> sweep(args.pairs, points, args.outputs, true, args.grads);
+void rbf_linear_backward(const RbfLinearBackward<T>& args, const StoredTensors& stored) {
+  const Sweep<T> sweep(args.pairs, stored, args.outputs, true, args.grads);
   const PartialSums<T> grad_weight(args.grad_weight, args.outputs, args.pairs.centers,
                                    sweep.partition.row_parts);
-  sweep.run(
-      [&](Tiling tiling) { return DifferentiateOutputLayer<T>(args, grad_weight, sweep, tiling); });
+  sweep.run([&] { return DifferentiateOutputLayer<T>(args, stored.grad_out, grad_weight, sweep); });
   grad_weight.combine();
 }
 

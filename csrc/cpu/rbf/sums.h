@@ -44,12 +44,12 @@ class PartialSums {
   Buffer<T> copies_;
 };
 
-// The gradient in x or in the centres. A 16-bit one is summed in float and narrowed at the end,
-// unless it is `streamed`: each block is then complete when written, and is narrowed in cache.
+// A result that is written a block at a time. A 16-bit one is summed in float and narrowed at the
+// end, unless it is `streamed`: each block is then complete when written, and is narrowed in cache.
 template <class T>
-class PointSums {
+class BlockSums {
  public:
-  PointSums(T* out, StoredGradient halves, int64_t rows, int64_t features, int64_t parts,
+  BlockSums(T* out, HalfArray halves, int64_t rows, int64_t features, int64_t parts,
             bool blocks_are_complete)
       : halves_(halves),
         features_(features),
@@ -70,7 +70,7 @@ class PointSums {
   // One thread's access to blocks of at most `rows` × `columns`.
   class Writer {
    public:
-    Writer(const PointSums& owner, int64_t rows, int64_t columns)
+    Writer(const BlockSums& owner, int64_t rows, int64_t columns)
         : owner_(owner), block_(owner.streamed_ ? rows : 0, columns, columns < 4 * kLanes<T>) {}
 
     // Null if the gradient is not wanted.
@@ -88,12 +88,12 @@ class PointSums {
     }
 
    private:
-    const PointSums& owner_;
+    const BlockSums& owner_;
     const Scratch<T> block_;
   };
 
  private:
-  const StoredGradient halves_;
+  const HalfArray halves_;
   const int64_t features_, size_;
   const bool streamed_;
   const Buffer<T> widened_;
@@ -103,14 +103,14 @@ class PointSums {
 // The three gradients of a job that goes through its parts panel by panel.
 template <class T>
 struct PairSums {
-  const PointSums<T> x, positions;
+  const BlockSums<T> x, positions;
   const PartialSums<T> sigmas;
 
-  PairSums(const Pairs<T>& pairs, const StoredPoints& points, PairGradients<T> grads,
+  PairSums(const Pairs<T>& pairs, const StoredTensors& stored, PairGradients<T> grads,
            const Partition& partition, Tiling tiling)
-      : x(grads.x, points.grad_x, pairs.rows, pairs.features, partition.center_parts,
+      : x(grads.x, stored.grad_x, pairs.rows, pairs.features, partition.center_parts,
           tiling.panel >= pairs.centers),
-        positions(grads.positions, points.grad_positions, pairs.centers, pairs.features,
+        positions(grads.positions, stored.grad_positions, pairs.centers, pairs.features,
                   partition.row_parts, true),
         sigmas(grads.sigmas, 1, pairs.centers, partition.row_parts) {}
 

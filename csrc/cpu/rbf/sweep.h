@@ -40,21 +40,24 @@ class Sweep {
   const Partition partition;
 
   // `outputs` is the width of a fused output layer, or 0.
-  Sweep(const Pairs<T>& pairs, const StoredPoints& points, int64_t outputs, bool backward,
+  Sweep(const Pairs<T>& pairs, const StoredTensors& stored, int64_t outputs, bool backward,
         const PairGradients<T>& grads = {})
-      : needs(PanelNeeds::of(pairs, points, grads)),
+      : needs(PanelNeeds::of(pairs, stored, grads)),
         partition(pairs, outputs, backward, needs.grad_x || (outputs && !backward)),
         pairs_(pairs),
-        points_(points),
+        stored_(stored),
         outputs_(outputs),
         grads_(grads),
         // The gradient of a squared distance does not depend on the distance.
         ignores_distances_(backward && pairs.radial == Radial::squared_distance),
         scale_(backward ? pull_scale_of(pairs) : 1),
         method_(choose_method()),
+        tiling_(choose_tiling()),
         kept_pulls_(method_ == Method::by_features ? pairs.rows : 0, pairs.centers) {}
 
-  // `make_stage(tiling)` is called once on each thread.
+  Tiling tiling() const { return tiling_; }
+
+  // `make_stage()` is called once on each thread.
   template <class MakeStage>
   void run(const MakeStage& make_stage) const {
     if (method_ == Method::direct) {
@@ -70,11 +73,10 @@ class Sweep {
   }
 
  private:
-  using Writer = typename PointSums<T>::Writer;
+  using Writer = typename BlockSums<T>::Writer;
 
   // What one thread works with, beside its panel and its stage.
   struct Workspace {
-    Tiling tiling;
     BlockReader<T> x, positions;
     Writer grad_x, grad_positions;
     const PartialSums<T>& grad_sigmas;
@@ -84,29 +86,36 @@ class Sweep {
 
   Method choose_method() {
     if (product_form_pays(pairs_, needs)) {
-      if (origin_.emplace(pairs_, points_).suits()) return Method::product;
+      if (origin_.emplace(pairs_, stored_).suits()) return Method::product;
     }
     return exact_method(pairs_, needs, partition);
   }
 
+  Tiling choose_tiling() const {
+    const int64_t per_center = pairs_.features + outputs_ + 2;
+    if (method_ == Method::direct) return DirectPanel<T>::tiling(per_center, partition);
+    if (method_ == Method::tall) return TallPanel<T>::tiling(per_center, partition);
+    if (method_ == Method::product) return ProductPanel<T>::tiling(partition);
+    return PairwisePanel<T>::tiling(partition);
+  }
+
   template <class Panel, class MakeStage, class... Extra>
   void run_with(const MakeStage& make_stage, Extra... extra) const {
-    const Tiling tiling = Panel::tiling(pairs_.features + outputs_ + 2, partition);
+    const Tiling tiling = tiling_;
     const bool later = kept_pulls_.data;  // the points' gradients are left to pull_by_features
-    const PairSums<T> sums(pairs_, later ? StoredPoints{} : points_,
+    const PairSums<T> sums(pairs_, later ? StoredTensors{} : stored_,
                            later ? PairGradients<T>{nullptr, nullptr, grads_.sigmas} : grads_,
                            partition, tiling);
     run_workers(partition.threads, partition.count(), [&](TaskQueue& queue) {
       Panel panel(needs, tiling, extra...);
-      Workspace space{tiling,
-                      {points_.x, tiling.tile_rows, pairs_.features},
-                      {points_.positions, tiling.panel, pairs_.features},
+      Workspace space{{stored_.x, tiling.tile_rows, pairs_.features},
+                      {stored_.positions, tiling.panel, pairs_.features},
                       {sums.x, tiling.tile_rows, pairs_.features},
                       {sums.positions, tiling.panel, pairs_.features},
                       sums.sigmas,
                       {pairs_, tiling, scale_},
                       {tiling.tile_rows, tiling.tile_columns, tiling.packed}};
-      auto stage = make_stage(tiling);
+      auto stage = make_stage();
       for (int64_t task; queue.take(task);) run_part(partition[task], space, panel, stage);
     });
     sums.combine();
@@ -114,7 +123,7 @@ class Sweep {
 
   template <class Panel, class Stage>
   void run_part(const Part& part, Workspace& space, Panel& panel, Stage& stage) const {
-    const Tiling tiling = space.tiling;
+    const Tiling tiling = tiling_;
     const Range features{0, pairs_.features};
     for_ranges(part.centers, tiling.panel, [&](Range centers) {
       const Rows<T> grad_positions = space.grad_positions.open(part.row_part, centers, features);
@@ -169,12 +178,12 @@ class Sweep {
     const int64_t slices = round_up(ceil_div(features, 4096 / sizeof(T)), partition.threads);
     const int64_t width = padded<T>(ceil_div(features, slices));
     const Scaled<T> put{1 / scale_, false};
-    const PointSums<T> x_sums(grads_.x, points_.grad_x, rows.count, features, 1, true);
-    const PointSums<T> position_sums(grads_.positions, points_.grad_positions, centers.count,
+    const BlockSums<T> x_sums(grads_.x, stored_.grad_x, rows.count, features, 1, true);
+    const BlockSums<T> position_sums(grads_.positions, stored_.grad_positions, centers.count,
                                      features, 1, true);
     run_workers(partition.threads, ceil_div(features, width), [&](TaskQueue& queue) {
-      const BlockReader<T> x(points_.x, rows.count, width);
-      const BlockReader<T> positions(points_.positions, centers.count, width);
+      const BlockReader<T> x(stored_.x, rows.count, width);
+      const BlockReader<T> positions(stored_.positions, centers.count, width);
       const Writer grad_x(x_sums, rows.count, width),
           grad_positions(position_sums, centers.count, width);
       for (int64_t task; queue.take(task);) {
@@ -190,13 +199,14 @@ class Sweep {
   }
 
   const Pairs<T>& pairs_;
-  const StoredPoints& points_;
+  const StoredTensors& stored_;
   const int64_t outputs_;
   const PairGradients<T> grads_;
   const bool ignores_distances_;
   const T scale_;
   std::optional<Origin<T>> origin_;
   const Method method_;
+  const Tiling tiling_;
   const Scratch<T> kept_pulls_;
 };
 

@@ -56,7 +56,9 @@ class SparseChain {
     member.row = row;
     args_.v0.offsets ? find_compressed(member) : gather_dense(member);
     if (args_.masked && any_above_one(member.values, member.count)) return false;
-    if (member.count >= full_) {
+    if (member.count == 0 && args_.steps) {
+      stand_still(member);
+    } else if (member.count >= full_) {
       run({count_, 1});  // alone, so that its weights have the cache to themselves
     } else {
       entries_ += member.count;
@@ -116,6 +118,17 @@ class SparseChain {
       members_[i].kept.reset();
       if (args_.vk && !args_.v0.offsets) scatter_dense(members_[i]);
     }
+  }
+
+  // With nothing rated, no draw can change the row.
+  void stand_still(const Member& member) const {
+    const int64_t first = member.row * args_.hidden;
+    for_spans<T>(args_.hidden, [&](auto span) SHALLOW_INLINE_LAMBDA {
+      const Vec<T> chance = sigmoid<Math<T>>(load(unrated_ + span.at));
+      span.store(args_.ph0 + first, chance);
+      span.store(args_.phk + first, chance);
+    });
+    if (!args_.v0.offsets) scatter_dense(member);
   }
 
   void find_compressed(Member& member) const {
