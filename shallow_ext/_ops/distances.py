@@ -13,12 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
-from shallow_ext._ops.library import ops
+from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only, quick_apply
+from shallow_ext._ops.library import is_recording, ops
 from shallow_ext._ops.unfused import is_transformed, needs_plain_torch
 from shallow_ext.reference.precision import widened
 
 _PAIRS_AT_ONCE = 2**24  # in a float64 temporary
+_distances, _below_autograd = ops.squared_distances.default, torch._C._AutoDispatchBelowAutograd
 _pull, _directional = ops.squared_distances_backward.default, ops.rbf_directional.default
 
 
@@ -38,7 +39,7 @@ def _pull_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> Gr
         pulls = 2 * weights.unsqueeze(-1) * (widened(x).unsqueeze(-2) - widened(centers))
         return only(needs, (pulls.sum(-2), -pulls.reshape(-1, *centers.shape).sum(0)))
     if torch.is_grad_enabled():
-        return _Pull.apply(weights, x, centers, needs)
+        return _apply_pull(weights, x, centers, needs)
     return _pulled(weights, x, centers, needs)
 
 
@@ -93,7 +94,7 @@ class _Pull(torch.autograd.Function):
             return None, None, None, None
         weights, *points = inputs = ctx.saved_tensors
         needs = asked_for(ctx, inputs)
-        products = _Products.apply if torch.is_grad_enabled() else _products
+        products = _apply_products if torch.is_grad_enabled() else _products
         if needs_plain_torch(*moves):
             products = _expanded_products
         grad_weights = products(*points, *moves) if needs[0] else None
@@ -113,7 +114,7 @@ class _Products(torch.autograd.Function):
         return *_pull_if(needs[:2], weights, y, d), *_pull_if(needs[2:], weights, x, c)
 
 
-def _save_points(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+def _save_points(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor | None) -> None:
     ctx.save_for_backward(*inputs)
 
 
@@ -124,5 +125,24 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(_pull_if(needs, grad, *points))
 
 
-squared_distances = ops.squared_distances.default
-torch.library.register_autograd(squared_distances, _backward, setup_context=_save_points)
+class _Distances(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *points: Tensor) -> Tensor:
+        _save_points(ctx, points, None)
+        with _below_autograd():
+            return _distances(*points)
+
+    backward = staticmethod(_backward)  # type: ignore[assignment]
+
+
+torch.library.register_autograd(_distances, _backward, setup_context=_save_points)
+_apply_distances, _apply_pull, _apply_products = map(quick_apply, (_Distances, _Pull, _Products))
+
+
+def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
+    if is_recording():
+        return _distances(x, centers)
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(x, centers):
+        return _apply_distances(x, centers)
+    with _below_autograd():
+        return _distances(x, centers)

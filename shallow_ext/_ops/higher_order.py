@@ -17,7 +17,7 @@ from torch import Tensor
 
 from shallow_ext import reference
 from shallow_ext._ops.distances import squared_distances
-from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
+from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only, quick_apply
 from shallow_ext._ops.library import ops
 from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, pulled_back, reference_kernel
 from shallow_ext.reference.rbf import rbf_over
@@ -37,7 +37,7 @@ def gradients(
         rbf = partial(rbf_over, squared_distances, kernel=reference_kernel(kernel))
         return _nested(rbf, inputs, moves, needs)
     if torch.is_grad_enabled():
-        return _Fused.apply(kernel, needs, *inputs, *(part for move in moves for part in move))
+        return _apply(kernel, needs, *inputs, *(part for move in moves for part in move))
     return _fused(kernel, inputs, moves, needs)
 
 
@@ -119,6 +119,9 @@ class _Fused(torch.autograd.Function):
         if len(incoming) == 4 and incoming[3] is not None:  # takes the place of `grad`
             add_all(3, incoming[3], [])
         return None, None, *totals
+
+
+_apply = quick_apply(_Fused)
 
 
 def _moves_among(tensors: Sequence[Any]) -> list[_Move]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shallow_ext._ops.graph import only
+from shallow_ext._ops.graph import only, quick_apply
 from shallow_ext._ops.library import ops
 from shallow_ext._ops.unfused import by_autograd, is_transformed
 
@@ -48,7 +48,7 @@ class _Logits(torch.autograd.Function):
         return None, None, None, *only(needs, (*targets[:2], targets[-1])), None, None
 
 
-_apply = super(torch.autograd.Function, _Logits).apply  # type: ignore[misc]
+_apply = quick_apply(_Logits)
 
 
 def hidden_logits(plain: Callable[..., Tensor], *arguments: Any) -> Tensor:

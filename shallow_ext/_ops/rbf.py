@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from shallow_ext import reference
-from shallow_ext._ops.distances import squared_distances as _distances
-from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
+from shallow_ext._ops.distances import squared_distances
+from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only, quick_apply
 from shallow_ext._ops.higher_order import gradients
 from shallow_ext._ops.library import is_recording, ops
 from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, reference_kernel
@@ -101,9 +101,7 @@ class _RbfLinear(torch.autograd.Function):
 torch.library.register_autograd(_rbf, _backward, setup_context=_save)
 torch.library.register_autograd(_rbf_linear, _linear_backward, setup_context=_linear_save)
 
-# Function.apply first spends microseconds preparing for torch.func, which never gets this far.
-_apply_rbf = super(torch.autograd.Function, _Rbf).apply  # type: ignore[misc]
-_apply_rbf_linear = super(torch.autograd.Function, _RbfLinear).apply  # type: ignore[misc]
+_apply_rbf, _apply_rbf_linear = quick_apply(_Rbf), quick_apply(_RbfLinear)
 
 
 def keeps_distances(x: Tensor, centers: Tensor) -> bool:
@@ -118,13 +116,6 @@ def keeps_distances(x: Tensor, centers: Tensor) -> bool:
     if x.element_size() == 2 and min(rows, count) < 128:  # widening the points would cost more
         return False
     return 4096 <= rows * count <= 4 * (rows + count) * features
-
-
-def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
-    if is_recording() or (_is_grad_enabled() and _any_requires_grad(x, centers)):
-        return _distances(x, centers)
-    with _below_autograd():
-        return _distances(x, centers)
 
 
 def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: str) -> Tensor:

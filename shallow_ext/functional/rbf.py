@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from shallow_ext import reference
+from shallow_ext._ops import distances
 from shallow_ext._ops import rbf as fused
 from shallow_ext._ops.library import use_kernels
 from shallow_ext._ops.unfused import SCALED_DISTANCE
@@ -18,7 +19,7 @@ def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
         return reference.squared_distances(x, centers)
     if autocasting(x):
         return outside_autocast(squared_distances, x.device, x, centers)
-    return fused.squared_distances(x, centers)
+    return distances.squared_distances(x, centers)
 
 
 def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: Kernel = "gaussian") -> Tensor:

@@ -122,11 +122,12 @@ class DirectionalWorker {
     }
     find_overlaps(rows);
     for_ranges({0, centers.count}, tiling_.tile_columns, [&](Range columns) {
-      panels_[0]->measure(columns, tile(0));
+      const Range these{centers.begin + columns.begin, columns.count};
       find_reaches(columns);
+      if (reaches_suffice()) return write_doubled_reaches(rows, these);
+      panels_[0]->measure(columns, tile(0));
       with_constant<kMostMoves>(args_.moves, [&](auto moves) {
-        find_pulls<decltype(moves)::value>(rows, {centers.begin + columns.begin, columns.count},
-                                           sigma_sums_[part.row_part].data);
+        find_pulls<decltype(moves)::value>(rows, these, sigma_sums_[part.row_part].data);
       });
       for (int i = 0; needs_.pulls() && i <= args_.moves; ++i) {
         panels_[i]->pull(columns, tile(i));
@@ -145,6 +146,22 @@ class DirectionalWorker {
       points.template project<false>(*panels_[i], columns, tile(i));
       if (args_.move_positions)
         first.template project<false>(*panels_[i], columns, tile(args_.moves + i - 1));
+    }
+  }
+
+  // Whether all that is wanted is the squared distances' derivative along one move.
+  bool reaches_suffice() const {
+    return args_.pairs.radial == Radial::squared_distance && args_.moves == 1 && !needs_.pulls() &&
+           !args_.grads.sigmas;
+  }
+
+  void write_doubled_reaches(Range rows, Range centers) const {
+    const Rows<T> out =
+        Rows<T>{args_.derivative, args_.pairs.centers}.at(rows.begin, centers.begin);
+    for (int64_t i = 0; i < rows.count; ++i) {
+      for_spans<T>(centers.count, [&, reaches = tile(1)[i]](auto span) SHALLOW_INLINE_LAMBDA {
+        span.store(out[i], T(2) * load(reaches + span.at));
+      });
     }
   }
 
