@@ -13,8 +13,10 @@ namespace shallow_ext::cpu {
 
 int64_t available_threads() { return torch::stable::get_num_threads(); }
 
-void run_on_threads(int64_t threads, void (*work)(const void*), const void* context) {
-  torch::stable::parallel_for(0, threads, 1, [&](int64_t, int64_t) { work(context); });
+void run_on_threads(int64_t threads, void (*work)(const void*, int64_t), const void* context) {
+  torch::stable::parallel_for(0, threads, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t thread = begin; thread < end; ++thread) work(context, thread);
+  });
 }
 
 void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {

@@ -17,7 +17,7 @@ namespace shallow_ext::cpu {
 
 // torch's thread pool, defined in backend.cpp.
 int64_t available_threads();
-void run_on_threads(int64_t threads, void (*work)(const void*), const void* context);
+void run_on_threads(int64_t threads, void (*work)(const void*, int64_t thread), const void* context);
 
 // Asks for huge pages under a large fresh array, whose page faults would cost more than filling it.
 void prefer_huge_pages(void* data, int64_t bytes);
@@ -62,39 +62,46 @@ class FlushToZero {
   uint64_t saved_;
 };
 
-// Hands out the numbers 0 .. count - 1, each once.
+// One thread's view of the numbers 0 .. count - 1, which are handed out once each. Its first is
+// always its own number, so that it finds its data in its cache from call to call.
 class TaskQueue {
  public:
-  explicit TaskQueue(int64_t count) : count_(count) {}
+  TaskQueue(int64_t thread, std::atomic<int64_t>& next, int64_t count)
+      : first_(thread), next_(next), count_(count) {}
   bool take(int64_t& task) {
-    task = next_.fetch_add(1, std::memory_order_relaxed);
+    task = first_ >= 0 ? std::exchange(first_, -1) : next_.fetch_add(1, std::memory_order_relaxed);
     return task < count_;
   }
 
  private:
-  alignas(64) std::atomic<int64_t> next_{0};
-  int64_t count_;
+  int64_t first_;
+  std::atomic<int64_t>& next_;
+  const int64_t count_;
 };
 
 // Runs worker(queue) on each thread. A worker sets up its scratch once, then takes tasks until none
 // is left, so a result must depend on its task and never on the thread that took it.
 template <class Worker>
 void run_workers(int64_t threads, int64_t tasks, const Worker& worker) {
-  TaskQueue queue(tasks);
-  std::atomic<bool> out_of_memory{false};
-  const auto work = [&] {
+  threads = std::max<int64_t>(std::min(threads, tasks), 1);
+  alignas(64) std::atomic<int64_t> next{threads};
+  alignas(64) std::atomic<bool> out_of_memory{false};
+  const auto work = [&](int64_t thread) {
     const FlushToZero mode;
+    TaskQueue queue(thread, next, tasks);
     try {
       worker(queue);
     } catch (const std::bad_alloc&) {  // torch's pool would lose the cause
       out_of_memory = true;
     }
   };
-  if (std::min(threads, tasks) <= 1) {
-    work();
+  if (threads == 1) {
+    work(0);
   } else {
-    const auto call = [](const void* context) { (*static_cast<decltype(&work)>(context))(); };
-    run_on_threads(std::min(threads, tasks), call, &work);
+    const auto call = [](const void* context, int64_t thread) {
+      (*static_cast<decltype(&work)>(context))(thread);
+    };
+    run_on_threads(threads, call, &work);
   }
   if (out_of_memory) throw std::bad_alloc();
 }
