@@ -1,6 +1,7 @@
 """Layers, estimators and readers, timed as users call them."""
 
 import dataclasses
+import itertools
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -8,14 +9,15 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from sklearn import cluster, datasets, neural_network, svm
+from scipy import sparse
+from sklearn import cluster, datasets, model_selection, neural_network, svm
 from torch.nn.functional import softplus
 
 from benchmarks.harness import OURS, Case
 from benchmarks.peers import rbf as rbf_peers
 from benchmarks.peers import rbm as rbm_peers
 from benchmarks.training import generated_ratings
-from shallow_ext import RBF, RBM, RBFNet, estimators, read_ratings, read_table
+from shallow_ext import RBF, RBM, Ratings, RBFNet, estimators, functional, read_ratings, read_table
 from shallow_ext.generated import long_tail_ratings
 
 
@@ -36,6 +38,10 @@ def _net_step(device: str, rows: int, centers: int, features: int, outputs: int)
     return Case("RBFNet step", f"N {rows}, K {centers}, D {features}, C {outputs}", runners)
 
 
+def _draw(inputs: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    return rbm_peers.draw(torch.addmm(bias, inputs, weights).sigmoid_())
+
+
 def _rbm_methods(device: str, users: int) -> Iterator[Case]:
     v = generated_ratings(943, 1682, 80_000)[:users].to_dense().to(device)
     rbm = RBM(1682, 100, device=device).requires_grad_(False)
@@ -43,14 +49,15 @@ def _rbm_methods(device: str, users: int) -> Iterator[Case]:
     vk, ph0, phk = rbm.gibbs(v)
     shape = f"{users} × 1682, 100 hidden"
 
-    def draw(inputs: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-        return rbm_peers.draw(torch.addmm(bias, inputs, weights).sigmoid_())
-
     yield Case(
-        "RBM.sample_h", shape, {OURS: partial(rbm.sample_h, v), "dense": partial(draw, v, W.t(), a)}
+        "RBM.sample_h",
+        shape,
+        {OURS: partial(rbm.sample_h, v), "dense": partial(_draw, v, W.t(), a)},
     )
     yield Case(
-        "RBM.sample_v", shape, {OURS: partial(rbm.sample_v, ph0), "dense": partial(draw, ph0, W, b)}
+        "RBM.sample_v",
+        shape,
+        {OURS: partial(rbm.sample_v, ph0), "dense": partial(_draw, ph0, W, b)},
     )
     textbook = partial(
         rbm_peers.textbook_update, W.contiguous(), a.clone(), b.clone(), v, vk, ph0, phk
@@ -77,6 +84,50 @@ def _rbm_energies(device: str, users: int) -> Iterator[Case]:
     yield Case("RBM.free_energy step", shape, steps)
 
 
+def _textbook_layout(device: str, users: int, items: int, hidden: int) -> Iterator[Case]:
+    """W as `torch.randn(nh, nv)` lays it out."""
+    v = torch.rand(users, items, device=device).lt(0.07).float().mul(2).sub(1)
+    W, a, b = (
+        0.1 * torch.randn(shape, device=device)
+        for shape in [(hidden, items), (1, hidden), (1, items)]
+    )
+    shape = f"{users} × {items}, {hidden} hidden, W hidden-major"
+    yield Case(
+        "sample_h",
+        shape,
+        {OURS: partial(functional.sample_h, v, W, a), "dense": partial(_draw, v, W.t(), a)},
+    )
+    chains = {OURS: functional.gibbs, "dense": rbm_peers.dense}
+    yield Case("gibbs, k = 1", shape, {n: partial(f, v, W, a, b, 1) for n, f in chains.items()})
+
+
+def _tables(users: int) -> Iterator[Case]:
+    """SciPy's results are not tensors, and it checks no values."""
+    ratings = generated_ratings(6040, 3700, 10**6)
+    rows = torch.randperm(len(ratings))[:users]
+    parts = ratings.values + 1, ratings.items, ratings.offsets.int()
+    matrix = sparse.csr_array(tuple(part.numpy() for part in parts), ratings.shape)
+    batch, block = ratings[rows], matrix[rows.numpy()]
+    order, dense = torch.randperm(batch.nnz), batch.to_dense()
+    triples = [part[order] for part in (batch.users(), batch.items, batch.values)]
+    *places, values = (part.numpy() for part in triples)
+    for work, ours, theirs in [
+        ("[rows]", lambda: ratings[rows], lambda: matrix[rows.numpy()]),
+        (".to_dense", batch.to_dense, block.toarray),
+        (
+            ".from_dense",
+            partial(Ratings.from_dense, dense),
+            partial(sparse.csr_array, dense.numpy() + 1),
+        ),
+        (
+            ".from_triples",
+            partial(Ratings.from_triples, *triples, batch.shape),
+            partial(sparse.csr_array, (values, places), batch.shape),
+        ),
+    ]:
+        yield Case(f"Ratings{work}", f"{users} × 3700", {OURS: ours, "SciPy": theirs})
+
+
 def _readers(folder: Path) -> Iterator[Case]:
     """pandas is told the layout, and checks nothing."""
     ratings = (
@@ -101,6 +152,7 @@ def _readers(folder: Path) -> Iterator[Case]:
 
 def _estimators() -> Iterator[Case]:
     for ours, theirs, (x, y) in [
+        (estimators.RBFClassifier, svm.SVC, datasets.load_iris(return_X_y=True)),
         (estimators.RBFClassifier, svm.SVC, datasets.load_digits(return_X_y=True)),
         (
             estimators.RBFRegressor,
@@ -118,16 +170,27 @@ def _estimators() -> Iterator[Case]:
         yield Case(
             f"{ours.__name__}.predict", shape, {n: partial(m.predict, x) for n, m in models.items()}
         )
+        if theirs is svm.SVC:  # with a search for its width and penalty, as ours always has
+            grid = {"C": [1, 10], "gamma": [share / x.var() / x.shape[1] for share in (0.5, 2)]}
+            tuned = {
+                OURS: models[OURS],
+                "SVC on a grid": model_selection.GridSearchCV(theirs(), grid, cv=3),
+            }
+            yield Case(
+                f"{ours.__name__}.fit, beside a search",
+                shape,
+                {n: partial(m.fit, x, y) for n, m in tuned.items()},
+            )
     x = (torch.rand(5000, 784) < 0.13).float().numpy()
     rbms = {
         n: m.BernoulliRBM(n_iter=0).fit(x)
         for n, m in [(OURS, estimators), ("scikit-learn", neural_network)]
     }
-    for method in ("transform", "gibbs"):
+    for method, rows in itertools.product(("transform", "gibbs"), (1, 5000)):
         yield Case(
             f"BernoulliRBM.{method}",
-            "5000 × 784",
-            {n: partial(getattr(m, method), x) for n, m in rbms.items()},
+            f"{rows} × 784",
+            {n: partial(getattr(m, method), x[:rows]) for n, m in rbms.items()},
         )
     points = torch.randn(20_000, 8)
     kmeans = partial(cluster.KMeans(300, max_iter=10).fit, points.numpy())
@@ -144,7 +207,11 @@ def cases(device: str) -> Iterator[Case]:
     for users in (1, 100):
         yield from _rbm_methods(device, users)
         yield from _rbm_energies(device, users)
+    for sizes in [(1, 1682, 100), (100, 1682, 100), (3, 8192, 1024)]:
+        yield from _textbook_layout(device, *sizes)
     if device == "cpu":
+        for users in (100, 3000):
+            yield from _tables(users)
         yield from (dataclasses.replace(case, pause=0.2) for case in _estimators())
         with tempfile.TemporaryDirectory() as folder:
             yield from _readers(Path(folder))

@@ -9,7 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from shallow_ext._ops.library import is_recording, ops, under_transform
+
 MAX_SIZE = 2**31 - 1  # users, and items
+_KERNEL_DTYPES = (torch.float32, torch.float64)
+_select_rows, _dense_rows = ops.select_rows.default, ops.dense_rows.default
 
 
 def _as_vector(name: str, data: Any, device: torch.device | None = None) -> Tensor:
@@ -181,8 +185,15 @@ class Ratings:
         offsets, items = self.offsets.to(values.device), self.items.to(values.device)
         return self._trusted(offsets, items, values, self.shape[1])
 
+    def _has_kernels(self) -> bool:
+        values = self.values
+        plain = values.is_cpu and values.dtype in _KERNEL_DTYPES and not values.requires_grad
+        return plain and not (is_recording() or under_transform())
+
     def to_dense(self) -> Tensor:
         """The full matrix, with -1 for "not rated"."""
+        if self._has_kernels():
+            return _dense_rows(self.values, self.offsets, self.items, self.shape[1])
         dense = self.values.new_full(self.shape, -1)
         dense[self.users(), self.items] = self.values
         return dense
@@ -236,7 +247,11 @@ class Ratings:
         least, most = map(Tensor.item, rows.aminmax()) if given else (0, -1)
         if (given and rows.is_floating_point()) or least < -count or most >= count:
             raise IndexError(f"rows must be integers from {-count} to {count - 1}")
-        return self.select(rows.long() % count if least < 0 else rows.long())[0]
+        rows = rows.long() % count if least < 0 else rows.long()
+        if not self._has_kernels():
+            return self.select(rows)[0]
+        values, offsets, items = _select_rows(self.values, self.offsets, self.items, rows)
+        return self._trusted(offsets, items, values, self.shape[1])
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -88,7 +88,7 @@ struct LearningOps {
     const int64_t count = items ? items->numel() : state.model.visible;
     if (items) {
       items = state.model.indices("items", *items, ScalarType::Int, count);
-      state.model.require_items_in_range(*items);
+      require_items_below(*items, state.model.visible);
     }
     if (count == 0) return;
     Backend backend(stamps);

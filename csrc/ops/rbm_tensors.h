@@ -6,15 +6,33 @@
 
 namespace shallow_ext {
 
+inline void require_float32_or_64(const char* name, const Placement& placement) {
+  if (placement.type != ScalarType::Float && placement.type != ScalarType::Double) {
+    refuse(std::string(name) + " has dtype " + describe(placement.type) +
+           ", but must be float32 or float64");
+  }
+}
+
+// Only host memory can be read without a sync; GPU kernels guard each index as they use it.
+inline void require_items_below(const Tensor& items, int64_t visible) {
+  if (!items.is_cpu()) return;
+  const uint32_t* item = readable<uint32_t>(items);
+  const uint32_t *end = item + items.numel(), last = uint32_t(visible - 1);
+  uint32_t signs = 0;  // unlike a maximum, this vectorises on every processor
+  for (const uint32_t* at = item; at < end; ++at) signs |= *at | (last - *at);
+  if (signs >> 31) {
+    refuse("items holds " + std::to_string(int32_t(*std::max_element(item, end))) +
+           ", but must be from 0 to " + std::to_string(visible - 1));
+  }
+}
+
 // The sizes, device and dtype that W sets for every other argument.
 struct RbmShape {
   Placement placement;
   int64_t hidden, visible;
 
   explicit RbmShape(const Tensor& W) : placement(W) {
-    if (placement.type != ScalarType::Float && placement.type != ScalarType::Double) {
-      refuse("W has dtype " + describe(placement.type) + ", but must be float32 or float64");
-    }
+    require_float32_or_64("W", placement);
     require_matrix("W", W, "(hidden units, visible units)");
     hidden = W.size(0);
     visible = W.size(1);
@@ -35,19 +53,6 @@ struct RbmShape {
   Tensor indices(const char* name, const Tensor& tensor, ScalarType type, int64_t count) const {
     placement.as(type).require(name, tensor, "W", {count});
     return packed(tensor);
-  }
-
-  // Only host memory can be read without a sync; GPU kernels guard each index as they use it.
-  void require_items_in_range(const Tensor& items) const {
-    if (!items.is_cpu()) return;
-    const uint32_t* item = readable<uint32_t>(items);
-    const uint32_t *end = item + items.numel(), last = uint32_t(visible - 1);
-    uint32_t signs = 0;  // unlike a maximum, this vectorises on every processor
-    for (const uint32_t* at = item; at < end; ++at) signs |= *at | (last - *at);
-    if (signs >> 31) {
-      refuse("items holds " + std::to_string(int32_t(*std::max_element(item, end))) +
-             ", but must be from 0 to " + std::to_string(visible - 1));
-    }
   }
 };
 
@@ -71,7 +76,7 @@ class BatchTensors {
       leading = {std::max<int64_t>(offsets->numel() - 1, 0)};
       offsets_ = model.indices("offsets", *offsets, ScalarType::Long, leading[0] + 1);
       items_ = model.indices("items", *items, ScalarType::Int, v.numel());
-      model.require_items_in_range(*items_);
+      require_items_below(*items_, model.visible);
     } else {
       leading = leading_shape("v", v, model.visible, "visible units, as W does");
     }

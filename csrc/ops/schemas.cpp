@@ -49,6 +49,12 @@ STABLE_TORCH_LIBRARY(shallow_ext, m) {
       "sample_visible(Tensor h, Tensor W, Tensor b, Tensor key, Tensor? row_ids) "
       "-> (Tensor, Tensor)");
 
+  // CPU only. Some rows of a compressed table, and all of them with -1 for "not rated".
+  m.def(
+      "select_rows(Tensor values, Tensor offsets, Tensor items, Tensor rows) "
+      "-> (Tensor, Tensor, Tensor)");
+  m.def("dense_rows(Tensor values, Tensor offsets, Tensor items, int columns) -> Tensor");
+
   // `parameters` is [W, a, b] or [W, a, b, U]; `velocities` matches it or is empty.
   m.def(
       "catch_up(Tensor? items, Tensor(a!)[] parameters, Tensor(b!)[] velocities, "

@@ -39,6 +39,25 @@ def test_far_from_the_origin(quick_gpu, features):
     oracle.assert_values(values, torch.full((32, 1), 0.135335))
 
 
+def test_a_callables_u_far_from_the_origin(quick_gpu, features):
+    x, centers = padded([[1e6]] * 32, features), padded([[1e6 + 2], [1e6]], features)
+    inputs = x, centers, torch.tensor([-0.5, 1])
+    oracle.assert_values(
+        calls.rbf(quick_gpu, *inputs, "scaled_distance"), torch.tensor([[4.0, 0]] * 32)
+    )
+    check_rbf(quick_gpu, inputs, "scaled_distance")
+
+
+@pytest.mark.parametrize("width", [0, 1e-30])
+def test_a_callables_u_at_vanishing_widths(quick_gpu, width, features):
+    """A decaying callable sends no gradient back from so far out, and none may turn to NaN."""
+    x = torch.randn(5, features)
+    inputs = x, x, torch.full((5,), float(width))
+    oracle.assert_values((-calls.rbf(quick_gpu, *inputs, "scaled_distance")).exp(), torch.eye(5))
+    for gradient in calls.rbf_backward(quick_gpu, -torch.eye(5), *inputs, "scaled_distance"):
+        assert (gradient == 0).all()
+
+
 @pytest.mark.parametrize("features", [2, 16, 256])
 def test_map_coordinates(quick_gpu, features):
     x, centers = (torch.tensor([48.8, 2.3]) + 0.1 * torch.rand(count, 2) for count in (70, 40))

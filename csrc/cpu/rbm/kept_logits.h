@@ -16,7 +16,7 @@ class KeptLogits {
  public:
   // Whether the steps repay the copy. It depends on the row alone, so that its results do too.
   static bool pays(const Chain<T>& args, int64_t count) {
-    const int64_t fewest_steps = args.hidden <= kLanes<T> ? 3 : 8;
+    const int64_t fewest_steps = args.hidden <= kLanes<T> ? 3 : 5;
     return args.steps >= fewest_steps && count >= 32 && count * args.hidden <= kMostWeights;
   }
 
