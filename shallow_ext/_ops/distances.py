@@ -13,13 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only, quick_apply
+from shallow_ext._ops.functions import below_autograd, differentiable, quick_apply
+from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
 from shallow_ext._ops.library import is_recording, ops
 from shallow_ext._ops.unfused import is_transformed, needs_plain_torch
 from shallow_ext.reference.precision import widened
 
 _PAIRS_AT_ONCE = 2**24  # in a float64 temporary
-_distances, _below_autograd = ops.squared_distances.default, torch._C._AutoDispatchBelowAutograd
+_distances = ops.squared_distances.default
 _pull, _directional = ops.squared_distances_backward.default, ops.rbf_directional.default
 
 
@@ -125,18 +126,8 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(_pull_if(needs, grad, *points))
 
 
-class _Distances(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *points: Tensor) -> Tensor:
-        _save_points(ctx, points, None)
-        with _below_autograd():
-            return _distances(*points)
-
-    backward = staticmethod(_backward)  # type: ignore[assignment]
-
-
-torch.library.register_autograd(_distances, _backward, setup_context=_save_points)
-_apply_distances, _apply_pull, _apply_products = map(quick_apply, (_Distances, _Pull, _Products))
+_apply_distances = differentiable(_distances, _save_points, _backward)
+_apply_pull, _apply_products = quick_apply(_Pull), quick_apply(_Products)
 
 
 def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
@@ -144,5 +135,5 @@ def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
         return _distances(x, centers)
     if torch.is_grad_enabled() and torch._C._any_requires_grad(x, centers):
         return _apply_distances(x, centers)
-    with _below_autograd():
+    with below_autograd():
         return _distances(x, centers)

@@ -1,7 +1,7 @@
 """What the backward pass that is now running asks of a node."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,11 +17,6 @@ WANTED_BITS = {
     for count in (2, 3, 4)
     for needs in itertools.product((False, True), repeat=count)
 }
-
-
-def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """Its `apply`, less microseconds of preparing for torch.func, which must not reach it."""
-    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
 def _is_asked_for(node: Any) -> bool:

@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 
 from shallow_ext import reference
-from shallow_ext._ops.distances import squared_distances
-from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only, quick_apply
+from shallow_ext._ops.functions import quick_apply
+from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
 from shallow_ext._ops.library import ops
 from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, pulled_back, reference_kernel
 from shallow_ext.reference.rbf import rbf_over
@@ -34,7 +34,8 @@ def gradients(
     if not any(needs):
         return [None] * len(needs)
     if not (inputs[0].is_cpu and _has_kernel(moves)):
-        rbf = partial(rbf_over, squared_distances, kernel=reference_kernel(kernel))
+        # The operator itself, which also works under vmap.
+        rbf = partial(rbf_over, ops.squared_distances.default, kernel=reference_kernel(kernel))
         return _nested(rbf, inputs, moves, needs)
     if torch.is_grad_enabled():
         return _apply(kernel, needs, *inputs, *(part for move in moves for part in move))

@@ -6,12 +6,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shallow_ext._ops.graph import only, quick_apply
+from shallow_ext._ops.functions import quick_apply
+from shallow_ext._ops.graph import only
 from shallow_ext._ops.library import ops
 from shallow_ext._ops.unfused import by_autograd, is_transformed
 
 _logits = ops.hidden_logits.default
 _dense_backward, _sparse_update = ops.hidden_logits_backward.default, ops.contrastive_update.default
+
+
+def _sparse_backward(grad: Tensor, *inputs: Any) -> list[Tensor]:
+    """The positive phase of a contrastive update, with `grad` for the probabilities."""
+    v, offsets, items, W, a, U, missing_as = inputs
+    hidden, visible = W.shape
+    targets = [W.new_zeros(visible, hidden).t(), a.new_zeros(a.shape), W.new_zeros(visible)]
+    if U is not None:
+        targets.append(torch.zeros_like(targets[0]))
+    phases = v, offsets, items, v, grad, grad.new_zeros(grad.shape)
+    _sparse_update(*phases, missing_as, 1.0, targets, [], None, 0, 0.0, 0.0)
+    return [*targets[:2], targets[-1]]
 
 
 class _Logits(torch.autograd.Function):
@@ -26,26 +39,13 @@ class _Logits(torch.autograd.Function):
         v, offsets, items, W, a, U = ctx.saved_tensors
         needs = ctx.needs_input_grad[3:6]
         if torch.is_grad_enabled() or is_transformed(grad):
-            return None, None, None, *by_autograd(ctx.plain, (W, a, U), [grad], needs), None, None
-        if offsets is None:
+            found = by_autograd(ctx.plain, (W, a, U), [grad], needs)
+        elif offsets is None:
             by_item, grad_a = _dense_backward(grad, v, W, ctx.missing_as)
-            return (
-                None,
-                None,
-                None,
-                *only(needs[:2], (by_item.t(), grad_a.view_as(a))),
-                None,
-                None,
-                None,
-            )
-        # These are the positive phase of a contrastive update, with `grad` for the probabilities.
-        hidden, visible = W.shape
-        targets = [W.new_zeros(visible, hidden).t(), a.new_zeros(a.shape), W.new_zeros(visible)]
-        if U is not None:
-            targets.append(torch.zeros_like(targets[0]))
-        phases = v, offsets, items, v, grad, grad.new_zeros(grad.shape)
-        _sparse_update(*phases, ctx.missing_as, 1.0, targets, [], None, 0, 0.0, 0.0)
-        return None, None, None, *only(needs, (*targets[:2], targets[-1])), None, None
+            found = *only(needs[:2], (by_item.t(), grad_a.view_as(a))), None
+        else:
+            found = only(needs, _sparse_backward(grad, v, offsets, items, W, a, U, ctx.missing_as))
+        return None, None, None, *found, None, None
 
 
 _apply = quick_apply(_Logits)

@@ -1,8 +1,4 @@
-"""Autograd for the fused RBF operators.
-
-Each operator's derivative is registered, which torch.compile and torch.export need. Eager calls go
-through an autograd.Function with the same backward pass, because that halves the overhead.
-"""
+"""Autograd for the fused RBF operators."""
 
 from functools import partial
 from typing import Any
@@ -12,7 +8,8 @@ from torch import Tensor
 
 from shallow_ext import reference
 from shallow_ext._ops.distances import squared_distances
-from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only, quick_apply
+from shallow_ext._ops.functions import below_autograd, differentiable
+from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
 from shallow_ext._ops.higher_order import gradients
 from shallow_ext._ops.library import is_recording, ops
 from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, reference_kernel
@@ -20,7 +17,6 @@ from shallow_ext.reference.precision import widened
 
 _rbf, _rbf_backward = ops.rbf.default, ops.rbf_backward.default
 _rbf_linear, _rbf_linear_backward = ops.rbf_linear.default, ops.rbf_linear_backward.default
-_below_autograd = torch._C._AutoDispatchBelowAutograd
 _is_grad_enabled = torch.is_grad_enabled
 _any_requires_grad = torch._C._any_requires_grad
 
@@ -41,16 +37,6 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None) -> None:
     x, centers, sigmas, ctx.kernel, distances = inputs
     ctx.save_for_backward(x, centers, sigmas, distances)
-
-
-class _Rbf(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Tensor:
-        _save(ctx, inputs, None)
-        with _below_autograd():
-            return _rbf(*inputs)
-
-    backward = staticmethod(_backward)  # type: ignore[assignment]
 
 
 def _linear_gradients_with_graph(ctx: Any, grad: Tensor) -> Gradients:
@@ -88,20 +74,8 @@ def _linear_save(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None) -> No
     ctx.save_for_backward(*inputs[:4])
 
 
-class _RbfLinear(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Tensor:
-        _linear_save(ctx, inputs, None)
-        with _below_autograd():
-            return _rbf_linear(*inputs)
-
-    backward = staticmethod(_linear_backward)  # type: ignore[assignment]
-
-
-torch.library.register_autograd(_rbf, _backward, setup_context=_save)
-torch.library.register_autograd(_rbf_linear, _linear_backward, setup_context=_linear_save)
-
-_apply_rbf, _apply_rbf_linear = quick_apply(_Rbf), quick_apply(_RbfLinear)
+_apply_rbf = differentiable(_rbf, _save, _backward)
+_apply_rbf_linear = differentiable(_rbf_linear, _linear_save, _linear_backward)
 
 
 def keeps_distances(x: Tensor, centers: Tensor) -> bool:
@@ -126,7 +100,7 @@ def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: str) -> Tensor:
         if keeps_distances(x, centers):
             kept = squared_distances(widened(x.detach()), widened(centers.detach()))
         return _apply_rbf(x, centers, sigmas, kernel, kept)
-    with _below_autograd():
+    with below_autograd():
         return _rbf(x, centers, sigmas, kernel, None)
 
 
@@ -135,5 +109,5 @@ def rbf_linear(*inputs: Any) -> Tensor:
         return _rbf_linear(*inputs)
     if _is_grad_enabled() and _any_requires_grad(*inputs):
         return _apply_rbf_linear(*inputs)
-    with _below_autograd():
+    with below_autograd():
         return _rbf_linear(*inputs)

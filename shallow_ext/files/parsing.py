@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -150,7 +151,8 @@ def read_columns(
     first_line, wanted = first.next_line if header else first.line, [*text, *numeric]
     width = max(len(first.cells) if header else file.width, 1 + max(wanted))
     types = _likely_types(file, width, text, numeric)
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+    # pandas saves and restores the warning filters, which threads would leave mixed up.
+    with warnings.catch_warnings(), ThreadPoolExecutor(torch.get_num_threads()) as pool:
         pieces = _parse(_Parser(file, first_line, width), types, wanted, pool)
         if (too_long := _has_bytes(pieces[width])).any():
             line = first_line + int(too_long.argmax())

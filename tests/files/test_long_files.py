@@ -1,6 +1,8 @@
 """Files that are parsed in several pieces, whose later rows may be unlike the first."""
 
 import random
+import sys
+import warnings
 
 import pytest
 
@@ -62,3 +64,16 @@ def test_a_row_is_not_blank_if_only_a_skipped_cell_is_filled(save):
     lines = [line.replace("\n", ",9\n") for line in LINES]
     with pytest.raises(ValueError, match="line 401: the rating is missing"):
         read_ratings(save([*lines, ",,,9\n"]))
+
+
+def test_threads_leave_the_warning_filters_alone(save, threads):
+    path, interval = save(LINES * 10), sys.getswitchinterval()
+    warnings.resetwarnings()
+    threads(4)
+    sys.setswitchinterval(1e-6)
+    try:
+        for _ in range(10):
+            read_table(path, 1)
+    finally:
+        sys.setswitchinterval(interval)
+    assert warnings.filters == []

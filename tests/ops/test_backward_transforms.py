@@ -26,6 +26,14 @@ def curvatures_of(f, leaves):
     return grad(slopes_of(f, leaves).sin().sum(), leaves[0], create_graph=True)[0]
 
 
+def center_curvatures_of(f, leaves):
+    """Its gradient moves the centres twice, which no kernel does."""
+    found = f(*leaves)
+    for _ in range(2):
+        found = grad(found.sin().sum(), leaves[1], create_graph=True)[0]
+    return found
+
+
 def values_of(f, leaves):
     return f(*leaves)
 
@@ -77,7 +85,7 @@ def _either_way(request, monkeypatch):
 @pytest.mark.usefixtures("_either_way")
 @pytest.mark.parametrize("graph", [False, True])
 @pytest.mark.parametrize("transform", [batched, mapped, dual])
-@pytest.mark.parametrize("output", [values_of, slopes_of, curvatures_of])
+@pytest.mark.parametrize("output", [values_of, slopes_of, curvatures_of, center_curvatures_of])
 def test_the_result_and_its_graph_are_right(device, name, output, transform, graph):
     def job(f, leaves):
         found = transform(output(f, leaves), leaves, graph)
