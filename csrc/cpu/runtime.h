@@ -17,7 +17,8 @@ namespace shallow_ext::cpu {
 
 // torch's thread pool, defined in backend.cpp.
 int64_t available_threads();
-void run_on_threads(int64_t threads, void (*work)(const void*, int64_t thread), const void* context);
+void run_on_threads(int64_t threads, void (*work)(const void*, int64_t thread),
+                    const void* context);
 
 // Asks for huge pages under a large fresh array, whose page faults would cost more than filling it.
 void prefer_huge_pages(void* data, int64_t bytes);
