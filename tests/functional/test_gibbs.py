@@ -227,6 +227,17 @@ def test_a_nan_weight_is_never_silent(target, module, share, missing_as):
     assert all(t[:, 5].isnan().all() for t in module.sample_v(torch.zeros_like(ph0), W, b))
 
 
+@pytest.mark.parametrize("missing_as", [-1.0, 0.0])
+def test_a_nan_weight_reaches_the_end_of_a_long_sparse_chain(target, missing_as):
+    v0 = torch.full((3, 2000), -1.0, device=target)
+    v0[:, :40] = 1
+    W, a, b = make.rbm_weights(2000, 50, device=target)
+    W[7, 5] = torch.nan
+    vk, _, phk = gibbs(Ratings.from_dense(v0), W, a, b, 6, missing_as=missing_as)
+    assert vk.values.isnan().all()
+    assert phk.isnan().all()
+
+
 @both
 @pytest.mark.parametrize("share", [0.1, 1])
 def test_star_ratings(target, module, share):
