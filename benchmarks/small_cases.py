@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.rbf import inputs
 from shallow_ext import RBM, functional, train_rbm
-from shallow_ext._ops.library import use_kernels
+from shallow_ext._core.library import use_kernels
 
 
 def main(device: str) -> None:

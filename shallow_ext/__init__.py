@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from shallow_ext import functional, reference
-from shallow_ext._ops.library import build_info
+from shallow_ext._core.library import build_info
 from shallow_ext.layers.rbf import RBF, RBFNet
 from shallow_ext.layers.rbm import RBM
 from shallow_ext.ratings import Ratings

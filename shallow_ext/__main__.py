@@ -1,5 +1,5 @@
 import sys
 
-from _shallow_ext_cli import main
+from shallow_ext.cli import main
 
 sys.exit(main())

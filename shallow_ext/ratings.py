@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shallow_ext._core.tensors import check_tensors, tensor_from
-from shallow_ext._ops.library import is_recording, operator, under_transform
+from shallow_ext._core.checks import check_tensors
+from shallow_ext._core.library import is_recording, operator, under_transform
+from shallow_ext._core.tensors import tensor_from
 
 MAX_SIZE = 2**31 - 1  # users, and items
 _KERNEL_DTYPES = (torch.float32, torch.float64)

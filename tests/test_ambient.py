@@ -10,9 +10,9 @@ import torch
 from support import make
 
 from shallow_ext import RBM, Ratings, Recommender, functional, reference, train_rbm
+from shallow_ext._core.precision import autocasting
 from shallow_ext.estimators import BernoulliRBM, RBFClassifier, RBFRegressor
 from shallow_ext.generated import long_tail_ratings
-from shallow_ext.reference.precision import autocasting
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from _shallow_ext_cli import main
+from shallow_ext.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

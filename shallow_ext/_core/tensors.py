@@ -8,21 +8,6 @@ import torch
 from torch import Tensor
 
 
-def check_tensors(**arguments: Any) -> None:
-    for name, value in arguments.items():
-        if not isinstance(value, Tensor):
-            raise TypeError(
-                f"{name} has type {type(value).__name__}, but must be a torch.Tensor; "
-                "torch.as_tensor makes one of an array or a list"
-            )
-
-
-def check_optional_tensors(**arguments: Any) -> None:
-    for name, value in arguments.items():
-        if value is not None:
-            check_tensors(**{name: value})
-
-
 def tensor_from(name: str, data: Any) -> Tensor:
     """A tensor where it is, and anything else on the CPU, whatever the default device."""
     if isinstance(data, Tensor):
@@ -34,13 +19,6 @@ def tensor_from(name: str, data: Any) -> Tensor:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} has dtype {array.dtype}, but must hold real numbers")
     return torch.from_numpy(array)
-
-
-def check_float64(device: Any) -> None:
-    try:
-        torch.ones(1, dtype=torch.float64, device=device)
-    except TypeError:
-        raise ValueError(f"device {device} has no float64, which this needs; use cpu") from None
 
 
 def blocks(count: int, width: int, elements: int) -> Iterator[slice]:

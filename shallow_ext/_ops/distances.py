@@ -13,12 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from shallow_ext._core.library import is_recording, operator
+from shallow_ext._core.precision import widened
 from shallow_ext._core.private import below_autograd
 from shallow_ext._ops.functions import differentiable, needs_graph, quick_apply
 from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
-from shallow_ext._ops.library import is_recording, operator
 from shallow_ext._ops.unfused import is_transformed, needs_plain_torch
-from shallow_ext.reference.precision import widened
 
 _PAIRS_AT_ONCE = 2**24  # in a float64 temporary
 _distances = operator("squared_distances")

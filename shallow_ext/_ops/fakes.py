@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shallow_ext._ops.library import ops
+from shallow_ext._core.checks import check_output_layer, check_pairs
+from shallow_ext._core.library import ops
 from shallow_ext._ops.unfused import reference_kernel
-from shallow_ext.reference.checks import check_output_layer, check_pairs
+from shallow_ext.reference.radial import check_kernel
 
 # Autograd passes these by, and attaches no graph. Draws, copies and updates have no derivative,
 # and the others are differentiated in Python.
@@ -35,14 +36,17 @@ def _gradients(wanted: int, *inputs: Tensor) -> tuple[Tensor, ...]:
 
 
 def _rbf(x: Tensor, centers: Tensor, sigmas: Tensor | None = None, *rest: Any) -> Tensor:
-    check_pairs(x, centers, sigmas, *map(reference_kernel, rest[:1]))
+    check_pairs(x, centers, sigmas)
+    for kernel in rest[:1]:
+        check_kernel(reference_kernel(kernel))
     return _per_row(x, centers.shape[0])
 
 
 def _rbf_linear(
     x: Tensor, centers: Tensor, sigmas: Tensor, weight: Tensor, bias: Tensor | None, kernel: str
 ) -> Tensor:
-    check_pairs(x, centers, sigmas, kernel)
+    check_pairs(x, centers, sigmas)
+    check_kernel(kernel)
     check_output_layer(x, centers, weight, bias)
     return _per_row(x, weight.shape[0])
 

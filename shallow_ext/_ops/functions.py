@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from shallow_ext._core.library import operator, ops
 from shallow_ext._core.private import below_autograd
-from shallow_ext._ops.library import operator, ops
 
 
 def needs_graph(*arguments: Any) -> bool:

@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 
 from shallow_ext import reference
+from shallow_ext._core.library import operator
 from shallow_ext._ops.functions import quick_apply
 from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
-from shallow_ext._ops.library import operator
 from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, pulled_back, reference_kernel
 from shallow_ext.reference.rbf import rbf_over
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from shallow_ext._ops.library import is_recording, operator, under_transform
+from shallow_ext._core.library import is_recording, operator, under_transform
 
 _copy_transposed = operator("copy_transposed")
 

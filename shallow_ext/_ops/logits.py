@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from shallow_ext._core.library import operator
 from shallow_ext._ops.functions import needs_graph, quick_apply
 from shallow_ext._ops.graph import only
-from shallow_ext._ops.library import operator
 from shallow_ext._ops.unfused import by_autograd, is_transformed
 
 _logits = operator("hidden_logits")

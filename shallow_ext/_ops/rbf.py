@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from shallow_ext import reference
+from shallow_ext._core.library import is_recording, operator
+from shallow_ext._core.precision import widened
 from shallow_ext._core.private import below_autograd
 from shallow_ext._ops.distances import squared_distances
 from shallow_ext._ops.functions import differentiable, needs_graph
 from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
 from shallow_ext._ops.higher_order import gradients
-from shallow_ext._ops.library import is_recording, operator
 from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, reference_kernel
-from shallow_ext.reference.precision import widened
 
 _rbf, _rbf_backward = operator("rbf"), operator("rbf_backward")
 _rbf_linear, _rbf_linear_backward = operator("rbf_linear"), operator("rbf_linear_backward")

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from shallow_ext._core.library import under_transform
 from shallow_ext._core.private import is_batched_gradient, under_forward_ad
 from shallow_ext._ops.graph import Gradients
-from shallow_ext._ops.library import under_transform
 from shallow_ext.reference.radial import Kernel
 
 SCALED_DISTANCE = "scaled_distance"  # the operators' name for the u that a callable takes

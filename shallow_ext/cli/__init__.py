@@ -1,5 +1,5 @@
-"""The commands of `shallow-ext`: one module each, with a `run(options, out)`.
+"""`shallow-ext`. Each command is a module with a `run(options, out)`."""
 
-Their arguments are defined in `_shallow_ext_cli.py`, outside the package, so that `--help` and
-mistakes in them need not wait for torch to load.
-"""
+from shallow_ext.cli.launch import main
+
+__all__ = ["main"]

@@ -9,7 +9,7 @@ from tqdm import trange
 
 from shallow_ext import RBFNet, functional
 from shallow_ext.cli.console import Console
-from shallow_ext.fitting.adam import Adam
+from shallow_ext.estimators.fitting.adam import Adam
 from shallow_ext.generated import three_classes
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 
 from shallow_ext import Ratings, Recommender
-from shallow_ext._ops.library import use_kernels
+from shallow_ext._core.library import use_kernels
 from shallow_ext.cli import classic, trials
 from shallow_ext.cli.console import Console
 from shallow_ext.cli.rbm import split

@@ -1,15 +1,21 @@
-"""Sets up what every command needs."""
+"""Runs a command, and turns its warnings and errors into single lines."""
 
 import importlib
+import io
 import os
+import sys
+import warnings
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import torch
 
-from shallow_ext._ops.library import cuda_kernels_fit
+from shallow_ext._core.library import cuda_kernels_fit
+from shallow_ext.cli.arguments import parse
 from shallow_ext.cli.console import Console
 from shallow_ext.cli.outputs import check_outputs
+
+_EXPECTED = (ValueError, OSError, ImportError, ArithmeticError, RuntimeError, MemoryError)
 
 
 def _usable_device(name: str) -> str:
@@ -25,17 +31,46 @@ def _usable_device(name: str) -> str:
     return name
 
 
-def prepare(options: Namespace) -> Callable[[], None]:
-    """Checks the options and imports the command. Returns what runs it."""
+def _run(options: Namespace) -> None:
     options.device = _usable_device(options.device)
     check_outputs(options)
     name = "classic" if options.command == "rbf" and options.table is None else options.command
-    command = importlib.import_module(f"shallow_ext.cli.{name}")
+    torch.manual_seed(options.seed)
+    out = Console(options.json)
+    importlib.import_module(f"shallow_ext.cli.{name}").run(options, out)
+    out.finish()
+    sys.stdout.flush()
 
-    def job() -> None:
-        torch.manual_seed(options.seed)
-        out = Console(options.json)
-        command.run(options, out)
-        out.finish()
 
-    return job
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return "out of memory" if isinstance(error, MemoryError) else str(error)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status."""
+    options = parse(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a title may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    shown = set()
+
+    def show_once(message: object, *_: object, **__: object) -> None:  # a model may be fitted twice
+        if str(message) not in shown:
+            shown.add(str(message))
+            print(f"shallow-ext: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show_once
+        try:
+            _run(options)
+        except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        except KeyboardInterrupt:
+            print("shallow-ext: interrupted", file=sys.stderr)
+            return 130
+        except _EXPECTED as error:
+            print(f"shallow-ext: error: {_cause(error)}", file=sys.stderr)
+            return 1
+    return 0

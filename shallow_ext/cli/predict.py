@@ -10,9 +10,9 @@ from shallow_ext import Recommender
 from shallow_ext._core.tensors import blocks
 from shallow_ext.cli.console import Console
 from shallow_ext.cli.outputs import deliver
+from shallow_ext.estimators.fitting.rows import MOST_OUTPUTS
 from shallow_ext.files import storage
 from shallow_ext.files.ratings import read_pairs
-from shallow_ext.fitting.rows import MOST_OUTPUTS
 from shallow_ext.recommender.model import KIND
 
 

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from shallow_ext import RBM, Recommender, identity, read_ratings
 from shallow_ext.cli.console import Console
 from shallow_ext.cli.processes import join_group
-from shallow_ext.functional.likelihood import visible_logits
+from shallow_ext.layers.likelihood import visible_logits
 from shallow_ext.recommender.evaluation import HeldOut
 from shallow_ext.recommender.meaning import Meaning
 from shallow_ext.recommender.table import Table

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from shallow_ext import Ratings, functional, reference
-from shallow_ext.functional.update import Statistics, add_gradients
+from shallow_ext.optim.contrastive import Statistics, add_gradients
 from shallow_ext.reference.rbm import add_contrastive_gradients
 
 MOST_ERROR = 1e-4  # of a result's norm, as promised for gradients

@@ -17,15 +17,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from shallow_ext._core.ambient import isolated
-from shallow_ext._core.tensors import blocks, check_float64
+from shallow_ext._core.checks import check_float64
+from shallow_ext._core.tensors import blocks
+from shallow_ext.estimators.arrays import as_tensor, generator_from, unmasked
 from shallow_ext.estimators.cleaning import Observations, sentinels
 from shallow_ext.estimators.encoding import FLOATS, Encoding, Table
+from shallow_ext.estimators.fitting.fit import fit_network
+from shallow_ext.estimators.fitting.rows import MOST_OUTPUTS, Rows
+from shallow_ext.estimators.fitting.weights import Weights
 from shallow_ext.files import storage
 from shallow_ext.files.atomic import PathLike
-from shallow_ext.fitting.arrays import as_tensor, generator_from, unmasked
-from shallow_ext.fitting.fit import fit_network
-from shallow_ext.fitting.rows import MOST_OUTPUTS, Rows
-from shallow_ext.fitting.weights import Weights
 from shallow_ext.functional import KERNELS
 
 MAX_CLASSES = 10_000

@@ -14,9 +14,9 @@ from torch import Generator, Tensor
 
 from shallow_ext import functional
 from shallow_ext._core.ambient import isolated
-from shallow_ext.fitting.arrays import as_tensor, generator_from, unmasked
-from shallow_ext.functional.likelihood import hidden_logits
-from shallow_ext.functional.update import ContrastiveOptimizer
+from shallow_ext.estimators.arrays import as_tensor, generator_from, unmasked
+from shallow_ext.layers.likelihood import hidden_logits
+from shallow_ext.optim.contrastive import ContrastiveOptimizer
 
 _FLOATS = (np.float64, np.float32)
 

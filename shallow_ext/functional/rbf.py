@@ -3,14 +3,13 @@
 from torch import Tensor
 
 from shallow_ext import reference
-from shallow_ext._core.tensors import check_optional_tensors, check_tensors
+from shallow_ext._core.checks import check_optional_tensors, check_pairs, check_tensors
+from shallow_ext._core.library import use_kernels
+from shallow_ext._core.precision import widened, without_autocast
 from shallow_ext._ops import distances
 from shallow_ext._ops import rbf as fused
-from shallow_ext._ops.library import use_kernels
 from shallow_ext._ops.unfused import SCALED_DISTANCE
-from shallow_ext.reference.checks import check_pairs
-from shallow_ext.reference.precision import widened, without_autocast
-from shallow_ext.reference.radial import KERNELS, Kernel
+from shallow_ext.reference.radial import KERNELS, Kernel, check_kernel
 from shallow_ext.reference.rbf import rbf_linear_over
 
 
@@ -34,7 +33,8 @@ def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: Kernel = "gaussian")
         return reference.rbf(x, centers, sigmas, kernel)
     if isinstance(kernel, str) and kernel in KERNELS:
         return fused.rbf(x, centers, sigmas, kernel)
-    check_pairs(x, centers, sigmas, kernel)
+    check_pairs(x, centers, sigmas)
+    check_kernel(kernel)
     assert callable(kernel)
     u = fused.rbf(widened(x), widened(centers), widened(sigmas), SCALED_DISTANCE)
     return kernel(u).to(x.dtype)

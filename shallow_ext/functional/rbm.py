@@ -1,59 +1,21 @@
 """Sampling from an RBM. Nothing here attaches a graph or changes its inputs."""
 
-from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Generator, Tensor
 
 from shallow_ext import reference
-from shallow_ext._core.tensors import check_optional_tensors, check_tensors
-from shallow_ext._ops.layout import is_item_major
-from shallow_ext._ops.library import operator, use_kernels
+from shallow_ext._core.checks import check_optional_tensors, check_tensors
+from shallow_ext._core.library import operator, use_kernels
+from shallow_ext._core.precision import without_autocast
+from shallow_ext._ops.batches import chain_inputs, in_float32
 from shallow_ext.ratings import Ratings
-from shallow_ext.reference.checks import check_last_axis, check_weights
 from shallow_ext.reference.noise import draw_key
-from shallow_ext.reference.precision import HALVES, widened, without_autocast
-from shallow_ext.reference.rbm import GibbsResult, Visible, check_visible_type
+from shallow_ext.reference.rbm import GibbsResult
+from shallow_ext.visible import Visible, check_visible_type
 
 _gibbs = operator("gibbs")
 _sample_hidden, _sample_visible = operator("sample_hidden"), operator("sample_visible")
-
-
-def as_batch(v: Visible, W: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    """The operators' v, offsets and items."""
-    if isinstance(v, Ratings):
-        check_last_axis("v", v.shape, W.shape[-1], "visible units, as W does")
-        return v.values.to(W.dtype), v.offsets, v.items
-    return v, None, None
-
-
-def renumbered(v: Ratings, items: Tensor, count: int) -> Ratings:
-    """The same entries, in other columns of a table of `count`. Draws do not depend on which."""
-    return Ratings._trusted(v.offsets, items.int(), v.values, count)
-
-
-def _copies_all_of(W: Tensor) -> bool:
-    """The CPU kernels gather columns for themselves."""
-    return W.dtype in HALVES or not (W.is_cpu or is_item_major(W))
-
-
-def _inputs(
-    v: Visible, W: Tensor, a: Tensor, b: Tensor | None, U: Tensor | None, missing_as: float | None
-) -> tuple[Any, ...]:
-    """The operators' first arguments. A few ratings get a column each, in the place of all W."""
-    batch = as_batch(v, W)
-    if isinstance(v, Ratings) and missing_as == 0 and _copies_all_of(W) and 0 < v.nnz < v.shape[1]:
-        check_weights(W, a, b, U)
-        W, b, U = (t if t is None else t.detach().movedim(-1, 0)[v.items].t() for t in (W, b, U))  # type: ignore[assignment]
-        batch = as_batch(renumbered(v, torch.arange(v.nnz, device=v.device), v.nnz), W)
-    return (*batch, W, a, U) if b is None else (*batch, W, a, b, U)
-
-
-def _run(kernel: Callable[..., Any], dtype: torch.dtype, *arguments: Any) -> Any:
-    if dtype in HALVES:
-        return [out.to(dtype) for out in kernel(*map(widened, arguments))]
-    return kernel(*arguments)
 
 
 @without_autocast
@@ -84,8 +46,8 @@ def gibbs(
     if not use_kernels(W):
         options: dict[str, Any] = {"missing_as": missing_as, "generator": generator, "U": U}
         return reference.gibbs(v0, W, a, b, k, row_ids=row_ids, **options)
-    inputs, key = _inputs(v0, W, a, b, U, missing_as), draw_key(W, generator)
-    vk, ph0, phk = _run(_gibbs, W.dtype, *inputs, key, row_ids, k, missing_as)
+    inputs, key = chain_inputs(v0, W, a, b, U, missing_as), draw_key(W, generator)
+    vk, ph0, phk = in_float32(_gibbs, W.dtype, *inputs, key, row_ids, k, missing_as)
     return GibbsResult(v0.with_values(vk) if isinstance(v0, Ratings) else vk, ph0, phk)
 
 
@@ -107,8 +69,8 @@ def sample_h(
     if not use_kernels(W):
         options: dict[str, Any] = {"missing_as": missing_as, "generator": generator, "U": U}
         return reference.sample_h(v, W, a, row_ids=row_ids, **options)
-    inputs, key = _inputs(v, W, a, None, U, missing_as), draw_key(W, generator)
-    p, h = _run(_sample_hidden, W.dtype, *inputs, key, row_ids, missing_as)
+    inputs, key = chain_inputs(v, W, a, None, U, missing_as), draw_key(W, generator)
+    p, h = in_float32(_sample_hidden, W.dtype, *inputs, key, row_ids, missing_as)
     return p, h
 
 
@@ -126,5 +88,5 @@ def sample_v(
     check_optional_tensors(row_ids=row_ids)
     if not use_kernels(W):
         return reference.sample_v(h, W, b, generator=generator, row_ids=row_ids)
-    p, v = _run(_sample_visible, W.dtype, h, W, b, draw_key(W, generator), row_ids)
+    p, v = in_float32(_sample_visible, W.dtype, h, W, b, draw_key(W, generator), row_ids)
     return p, v

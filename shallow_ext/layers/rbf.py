@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
+from shallow_ext._core.checks import check_last_axis
+from shallow_ext._core.library import is_recording
+from shallow_ext._core.precision import autocasting, widened
 from shallow_ext._core.private import forward_pre_hooks, has_other_hooks
 from shallow_ext._core.tensors import tensor_from
-from shallow_ext._ops.library import is_recording
 from shallow_ext._ops.rbf import keeps_distances
 from shallow_ext.functional import rbf, rbf_linear
-from shallow_ext.functional.placement import neighbour_widths, place_centers, reach
 from shallow_ext.layers.parameters import assign, recomputes_a_weight, refresh
-from shallow_ext.reference.checks import check_kernel, check_last_axis
-from shallow_ext.reference.precision import autocasting, widened
-from shallow_ext.reference.radial import Kernel
+from shallow_ext.layers.placement import neighbour_widths, place_centers, reach
+from shallow_ext.reference.radial import Kernel, check_kernel
 
 # torch.fx records these calls whole.
 torch.fx.wrap("rbf")

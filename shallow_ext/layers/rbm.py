@@ -7,13 +7,13 @@ import torch
 from torch import Generator, Tensor, nn
 
 from shallow_ext import functional
-from shallow_ext._core.tensors import check_tensors
-from shallow_ext.functional import GibbsResult, likelihood
-from shallow_ext.functional.update import Statistics, add_gradients, update_whole
+from shallow_ext._core.checks import check_last_axis, check_like, check_shape, check_tensors
+from shallow_ext.functional import GibbsResult
+from shallow_ext.layers import likelihood
 from shallow_ext.layers.parameters import Sources, assign, is_stored, refresh
+from shallow_ext.optim.contrastive import Statistics, add_gradients, update_whole
 from shallow_ext.ratings import Ratings, as_indices
-from shallow_ext.reference.checks import check_last_axis, check_like, check_shape
-from shallow_ext.reference.rbm import Visible, check_visible_type
+from shallow_ext.visible import Visible, check_visible_type
 
 
 class RBM(nn.Module):

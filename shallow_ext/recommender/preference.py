@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
-from shallow_ext.functional.likelihood import visible_logits
+from shallow_ext.layers.likelihood import visible_logits
 from shallow_ext.layers.rbm import RBM
 from shallow_ext.ratings import Ratings, item_totals
 from shallow_ext.recommender.table import Table, weight_decay_for

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from shallow_ext._ops.library import is_recording, under_transform
+from shallow_ext._core.library import is_recording, under_transform
 
 BLOCK = 2**23  # differences held at once
 

@@ -103,8 +103,16 @@ _FORMULAS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 KERNELS = tuple(_FORMULAS)
 
 
+def check_kernel(kernel: Kernel) -> None:
+    if not callable(kernel) and kernel not in KERNELS:
+        raise ValueError(
+            f"kernel is {kernel!r}, but must be one of {', '.join(KERNELS)}, or a callable"
+        )
+
+
 def radial(d2: Tensor, sigmas: Tensor, kernel: Kernel) -> Tensor:
     """The radial function at squared distances `d2` (..., K), for widths `sigmas` (K,)."""
+    check_kernel(kernel)
     if isinstance(kernel, str):
         return _FORMULAS[kernel](d2, sigmas)
     return kernel(_root(d2) * _gain(sigmas))

@@ -6,9 +6,9 @@ from functools import partial
 from torch import Tensor
 from torch.nn.functional import linear
 
+from shallow_ext._core.checks import check_output_layer, check_pairs
+from shallow_ext._core.precision import widened, without_autocast
 from shallow_ext.reference.blocks import in_blocks
-from shallow_ext.reference.checks import check_output_layer, check_pairs
-from shallow_ext.reference.precision import widened, without_autocast
 from shallow_ext.reference.radial import Kernel, radial
 
 _Distances = Callable[[Tensor, Tensor], Tensor]
@@ -35,7 +35,7 @@ def rbf_linear_over(
     kernel: Kernel,
 ) -> Tensor:
     """`rbf_linear`, with the activations from the given function."""
-    check_pairs(x, centers, sigmas, kernel)
+    check_pairs(x, centers, sigmas)
     check_output_layer(x, centers, weight, bias)
     values = rbf(widened(x), widened(centers), widened(sigmas), kernel)
     return linear(values, widened(weight), widened(bias)).to(x.dtype)
@@ -51,7 +51,7 @@ def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
 @without_autocast
 def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: Kernel = "gaussian") -> Tensor:
     """The twin of `functional.rbf`."""
-    check_pairs(x, centers, sigmas, kernel)
+    check_pairs(x, centers, sigmas)
     if callable(kernel):  # which may look across the rows
         return rbf_over(squared_distances, x, centers, sigmas, kernel)
     function = partial(rbf_over, _broadcast_distances)
@@ -70,7 +70,7 @@ def rbf_linear(
     """The twin of `functional.rbf_linear`."""
     if callable(kernel):
         return rbf_linear_over(rbf, x, centers, sigmas, weight, bias, kernel)
-    check_pairs(x, centers, sigmas, kernel)
+    check_pairs(x, centers, sigmas)
     check_output_layer(x, centers, weight, bias)
     inputs = map(widened, (x, centers, sigmas, weight, bias))
     return in_blocks(partial(rbf_linear_over, rbf), *inputs, kernel).to(x.dtype)

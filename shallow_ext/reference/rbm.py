@@ -8,14 +8,20 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import embedding_bag, linear
 
-from shallow_ext._core.private import under_torch_func
-from shallow_ext._core.tensors import blocks, check_optional_tensors, check_tensors
-from shallow_ext.ratings import Ratings, refuse_sparse
+from shallow_ext._core.checks import (
+    check_last_axis,
+    check_like,
+    check_optional_tensors,
+    check_shape,
+    check_tensors,
+    check_weights,
+)
+from shallow_ext._core.precision import widened, without_autocast
+from shallow_ext._core.tensors import blocks
+from shallow_ext.ratings import Ratings
 from shallow_ext.reference import noise
-from shallow_ext.reference.checks import check_last_axis, check_like, check_shape, check_weights
-from shallow_ext.reference.precision import widened, without_autocast
+from shallow_ext.visible import Visible, check_visible_type, checked_visible
 
-Visible = Tensor | Ratings
 # (probabilities, step, "hidden" or "visible") -> uniforms of the same shape
 Uniforms = Callable[[Tensor, int, str], Tensor]
 
@@ -26,39 +32,6 @@ class GibbsResult(NamedTuple):
     vk: Any  # a tensor, or Ratings if v0 was
     ph0: Tensor
     phk: Tensor
-
-
-def check_visible_type(name: str, v: Any) -> None:
-    if not isinstance(v, Ratings):
-        check_tensors(**{name: v})
-        refuse_sparse(v)
-
-
-def _without_stars(values: Tensor) -> Tensor:
-    """Star ratings raise, or become NaN where raising would need a sync."""
-    stars = values > 1
-    if not values.is_cpu or torch.compiler.is_compiling() or under_torch_func():
-        return values.masked_fill(stars, torch.nan)
-    if stars.any():
-        raise ValueError(
-            f"v holds {values[stars][0].item():g}, but visible values must be 1 (liked), 0 (not "
-            "liked), a probability, or negative (not rated); binarise star ratings first"
-        )
-    return values
-
-
-def checked_visible(v: Any, W: Tensor, missing_as: float | None, any_values: bool = False) -> Any:
-    """The batch, in its own form. With `any_values`, `Ratings` may hold any real numbers."""
-    check_visible_type("v", v)
-    check_last_axis("v", v.shape, W.shape[1], "visible units, as W does")
-    if not isinstance(v, Ratings):
-        check_like("v", v, "W", W)
-        return v if missing_as is None else _without_stars(v)
-    if missing_as is None:
-        raise ValueError("Ratings need a number for missing_as")
-    values = v.values.to(W.dtype)
-    check_like("v", values, "W", W)
-    return v.with_values(values if any_values else _without_stars(values))
 
 
 def filled(v: Tensor, missing_as: float | None) -> Tensor:

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from shallow_ext._core.tensors import to_the_end
 from shallow_ext._ops.layout import copy_weights, item_major_copy
-from shallow_ext.functional.update import ContrastiveOptimizer, Statistics
 from shallow_ext.layers.parameters import Sources
 from shallow_ext.layers.rbm import RBM
+from shallow_ext.optim.contrastive import ContrastiveOptimizer, Statistics
 from shallow_ext.ratings import Ratings
-from shallow_ext.reference.rbm import Visible
+from shallow_ext.visible import Visible
 
 
 class WorkingCopy:

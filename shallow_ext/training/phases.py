@@ -8,9 +8,9 @@ from torch import Generator, Tensor
 from shallow_ext.layers.parameters import assign
 from shallow_ext.layers.rbm import RBM
 from shallow_ext.ratings import Ratings, item_totals, offsets_of, smoothed_means
-from shallow_ext.reference.rbm import Visible
 from shallow_ext.training.shard import Batch
 from shallow_ext.training.team import Team
+from shallow_ext.visible import Visible
 
 
 class Phases(NamedTuple):

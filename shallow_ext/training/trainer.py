@@ -13,20 +13,20 @@ from torch.nn.functional import binary_cross_entropy
 from tqdm import tqdm
 
 from shallow_ext._core.ambient import isolated
+from shallow_ext._core.checks import check_last_axis, check_shape
 from shallow_ext._core.tensors import to_the_end
 from shallow_ext.files import storage
 from shallow_ext.files.atomic import PathLike
 from shallow_ext.layers.parameters import refresh
 from shallow_ext.layers.rbm import RBM
 from shallow_ext.ratings import Ratings
-from shallow_ext.reference.checks import check_last_axis, check_shape
-from shallow_ext.reference.rbm import Visible
 from shallow_ext.training import phases
 from shallow_ext.training.checkpoint import Checkpoint, describe, digest
 from shallow_ext.training.learners import learner_for
 from shallow_ext.training.recipe import Recipe
 from shallow_ext.training.shard import Batch, Shard
 from shallow_ext.training.team import Team
+from shallow_ext.visible import Visible
 
 _LARGEST_WEIGHT = 1e6  # far past the point where every unit has saturated
 

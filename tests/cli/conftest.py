@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from sklearn import datasets
 
-from _shallow_ext_cli import main
+from shallow_ext.cli import main
 from shallow_ext.generated import long_tail_ratings
 
 

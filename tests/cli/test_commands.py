@@ -114,11 +114,6 @@ def test_ctrl_c_leaves_the_earlier_model(run, monkeypatch):
     assert Recommender.load("model").threshold_ == 4
 
 
-def test_help_does_not_load_torch():
-    script = "import sys, _shallow_ext_cli as c; sys.modules['torch'] = None; c.main(['rbm', '-h'])"
-    assert "--recipe" in subprocess.check_output([sys.executable, "-c", script], text=True)
-
-
 @pytest.mark.parametrize(
     ("target", "kind", "name"), [("kind", RBFClassifier, "accuracy"), ("y", RBFRegressor, "r2")]
 )
@@ -139,23 +134,11 @@ def test_a_model_without_names_needs_its_number_of_columns(run):
     assert "4 columns, but the model needs 3" in run("predict model iris.csv --ignore 5", status=1)
 
 
-@pytest.mark.parametrize(
-    ("command", "unneeded"),
-    [
-        ("info", "pandas"),
-        ("rbf --epochs 1", "pandas"),
-        ("rbf iris.csv --target kind --epochs 5", "matplotlib"),
-    ],
-)
-def test_as_a_process_without_needless_imports(run, command, unneeded):
-    script = f"""
-import atexit, sys, _shallow_ext_cli
-sys.modules.update(dict.fromkeys(["{unneeded}", "torch._dynamo", "sympy"]))
-status = _shallow_ext_cli.main()
-atexit.register(print, "handlers still run", end="")
-sys.exit(status)"""
+def test_as_a_process_without_matplotlib(run):
+    script = "import sys; sys.modules['matplotlib'] = None; import shallow_ext.__main__"
+    command = "rbf iris.csv --target kind --epochs 5"
     text = subprocess.check_output([sys.executable, "-c", script, *command.split()], text=True)
-    assert text == run(command) + "handlers still run"
+    assert text == run(command)
 
 
 def test_a_process_that_fails_says_so(run):

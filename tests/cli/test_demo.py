@@ -4,9 +4,8 @@ from types import SimpleNamespace
 
 import torch
 
-from _shallow_ext_cli import main
 from shallow_ext import Ratings, functional
-from shallow_ext.cli import trials
+from shallow_ext.cli import main, trials
 
 
 def test_every_family_is_accurate(device):

@@ -8,8 +8,10 @@ from support import make, oracle
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from shallow_ext import RBM, Ratings, functional, reference, train_rbm
-from shallow_ext._core.tensors import add_rows, check_float64
+from shallow_ext._core.checks import check_float64
+from shallow_ext._core.tensors import add_rows
 from shallow_ext.cli import launch
+from shallow_ext.optim import contrastive
 
 
 class Largest(TorchDispatchMode):
@@ -25,7 +27,7 @@ class Largest(TorchDispatchMode):
 
 @pytest.fixture
 def no_kernels(monkeypatch):
-    for module in (functional.rbm, functional.update):
+    for module in (functional.rbm, contrastive):
         monkeypatch.setattr(module, "use_kernels", lambda _: False)
 
 

@@ -5,7 +5,7 @@ import torch
 from support import make, oracle
 
 from shallow_ext import RBM, Ratings
-from shallow_ext.functional import update
+from shallow_ext.optim import contrastive
 
 forms = pytest.mark.parametrize("form", [lambda v: v, Ratings.from_dense], ids=["dense", "Ratings"])
 
@@ -91,7 +91,7 @@ def test_the_update_by_value(target, form, missing_as, nv, nh, share, conditiona
 @forms
 @pytest.mark.parametrize("missing_as", [-1.0, 0.0])
 def test_a_long_update_is_taken_in_blocks(monkeypatch, device, form, missing_as):
-    monkeypatch.setattr(update, "_MOST_PRODUCTS", 1)
+    monkeypatch.setattr(contrastive, "_MOST_PRODUCTS", 1)
     rbm = random_rbm(9, 4, device, missing_as=missing_as)
     v0 = form(make.ratings(300, 9, 0.5, device=device, dtype=torch.float64))
     vk, ph0, phk = rbm.gibbs(v0)

@@ -13,7 +13,7 @@ import pytest
 
 import shallow_ext
 from shallow_ext import _C, build_info
-from shallow_ext._ops import library
+from shallow_ext._core import library
 
 WORK = "import torch; print(shallow_ext.RBF(2, 300)(torch.rand(3000, 2)).isfinite().all().item())"
 

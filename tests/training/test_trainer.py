@@ -8,7 +8,7 @@ import torch
 from support import make
 
 from shallow_ext import RBM, Ratings
-from shallow_ext.functional.update import ContrastiveOptimizer
+from shallow_ext.optim.contrastive import ContrastiveOptimizer
 from shallow_ext.training import Recipe, train_rbm
 
 VARIANTS = {

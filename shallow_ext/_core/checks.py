@@ -1,13 +1,33 @@
-"""Argument checks for the paths that never reach those in csrc/ops/. The messages are alike."""
+"""Argument checks. Those that csrc/ops/ has too are for the paths that never reach a kernel."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from shallow_ext._core.tensors import check_optional_tensors, check_tensors
-from shallow_ext.ratings import Ratings
-from shallow_ext.reference.radial import KERNELS, Kernel
-
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def check_tensors(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, Tensor):
+            raise TypeError(
+                f"{name} has type {type(value).__name__}, but must be a torch.Tensor; "
+                "torch.as_tensor makes one of an array or a list"
+            )
+
+
+def check_optional_tensors(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            check_tensors(**{name: value})
+
+
+def check_float64(device: Any) -> None:
+    try:
+        torch.ones(1, dtype=torch.float64, device=device)
+    except TypeError:
+        raise ValueError(f"device {device} has no float64, which this needs; use cpu") from None
 
 
 def _dtype(tensor: Tensor) -> str:
@@ -27,7 +47,7 @@ def check_like(name: str, tensor: Tensor, owner_name: str, owner: Tensor) -> Non
         )
 
 
-def check_shape(name: str, tensor: Tensor | Ratings, *shape: int) -> None:
+def check_shape(name: str, tensor: Any, *shape: int) -> None:
     if tensor.shape != shape:
         raise ValueError(f"{name} has shape {tuple(tensor.shape)}, but must be {shape}")
 
@@ -44,19 +64,9 @@ def check_last_axis(name: str, shape: tuple[int, ...], size: int, what: str) -> 
         )
 
 
-def check_kernel(kernel: Kernel) -> None:
-    if not callable(kernel) and kernel not in KERNELS:
-        raise ValueError(
-            f"kernel is {kernel!r}, but must be one of {', '.join(KERNELS)}, or a callable"
-        )
-
-
-def check_pairs(
-    x: Tensor, centers: Tensor, sigmas: Tensor | None, kernel: Kernel = "gaussian"
-) -> None:
+def check_pairs(x: Tensor, centers: Tensor, sigmas: Tensor | None) -> None:
     check_tensors(x=x, centers=centers)
     check_optional_tensors(sigmas=sigmas)
-    check_kernel(kernel)
     if x.dtype not in _FLOATS:
         raise ValueError(
             f"x has dtype {_dtype(x)}, but must be float16, bfloat16, float32 or float64"

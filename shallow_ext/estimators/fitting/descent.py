@@ -9,10 +9,10 @@ from torch import Generator, Tensor
 
 from shallow_ext import functional
 from shallow_ext._core.tensors import blocks
-from shallow_ext.fitting.adam import Adam
-from shallow_ext.fitting.rows import MOST_OUTPUTS, Rows, average
-from shallow_ext.fitting.tasks import Task
-from shallow_ext.fitting.weights import Weights
+from shallow_ext.estimators.fitting.adam import Adam
+from shallow_ext.estimators.fitting.rows import MOST_OUTPUTS, Rows, average
+from shallow_ext.estimators.fitting.tasks import Task
+from shallow_ext.estimators.fitting.weights import Weights
 
 _BATCH = 256
 _FIRST_CHECK = 48  # steps

@@ -6,13 +6,13 @@ import torch
 from torch import Generator, Tensor
 from tqdm import tqdm
 
-from shallow_ext.fitting import ridge
-from shallow_ext.fitting.descent import Descent
-from shallow_ext.fitting.rows import MOST_OUTPUTS, Rows, average
-from shallow_ext.fitting.search import Choice, scalings, search, usual_width
-from shallow_ext.fitting.tasks import Classes, Task, Values
-from shallow_ext.fitting.weights import Weights
-from shallow_ext.functional.placement import distinct, place_centers
+from shallow_ext.estimators.fitting import ridge
+from shallow_ext.estimators.fitting.descent import Descent
+from shallow_ext.estimators.fitting.rows import MOST_OUTPUTS, Rows, average
+from shallow_ext.estimators.fitting.search import Choice, scalings, search, usual_width
+from shallow_ext.estimators.fitting.tasks import Classes, Task, Values
+from shallow_ext.estimators.fitting.weights import Weights
+from shallow_ext.layers.placement import distinct, place_centers
 
 _DESCENT_FROM = 3000  # rows; with fewer, moving the centres overfits
 

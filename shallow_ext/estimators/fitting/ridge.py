@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
 from shallow_ext import functional
-from shallow_ext._ops.library import operator
-from shallow_ext.fitting.rows import Rows, average
+from shallow_ext._core.library import operator
+from shallow_ext.estimators.fitting.rows import Rows, average
 
 _add_gram = operator("add_gram")
 

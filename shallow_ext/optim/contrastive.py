@@ -6,13 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from shallow_ext._core.library import operator, use_kernels
+from shallow_ext._core.precision import HALVES
 from shallow_ext._core.tensors import blocks, to_the_end, write_all
+from shallow_ext._ops.batches import renumbered
 from shallow_ext._ops.layout import is_item_major, item_major_copy
-from shallow_ext._ops.library import operator, use_kernels
-from shallow_ext.functional.rbm import renumbered
 from shallow_ext.ratings import Ratings
-from shallow_ext.reference.precision import HALVES
-from shallow_ext.reference.rbm import Visible, add_contrastive_gradients, checked_visible
+from shallow_ext.reference.rbm import add_contrastive_gradients
+from shallow_ext.visible import Visible, checked_visible
 
 _catch_up, _sparse_update = operator("catch_up"), operator("contrastive_update")
 _dense_update = operator("dense_update")

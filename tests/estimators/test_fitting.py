@@ -5,10 +5,10 @@ from sklearn import datasets
 
 from shallow_ext import reference
 from shallow_ext.estimators import RBFClassifier, RBFRegressor
-from shallow_ext.fitting import ridge
-from shallow_ext.fitting.adam import Adam
-from shallow_ext.fitting.rows import Rows
-from shallow_ext.fitting.tasks import Classes, Values
+from shallow_ext.estimators.fitting import ridge
+from shallow_ext.estimators.fitting.adam import Adam
+from shallow_ext.estimators.fitting.rows import Rows
+from shallow_ext.estimators.fitting.tasks import Classes, Values
 
 
 def test_adam_follows_torchs():

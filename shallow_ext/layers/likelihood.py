@@ -11,15 +11,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, softplus
 
+from shallow_ext._core.library import is_recording, under_transform
+from shallow_ext._core.precision import HALVES, widened, without_autocast
 from shallow_ext._core.tensors import add_rows, blocks
 from shallow_ext._ops import logits as fused
+from shallow_ext._ops.batches import as_batch
 from shallow_ext._ops.layout import by_item
-from shallow_ext._ops.library import is_recording, under_transform
-from shallow_ext.functional.rbm import as_batch
 from shallow_ext.ratings import Ratings
 from shallow_ext.reference import rbm as plain
-from shallow_ext.reference.precision import HALVES, widened, without_autocast
-from shallow_ext.reference.rbm import BLOCK, Visible, check_visible_type, checked_visible
+from shallow_ext.reference.rbm import BLOCK
+from shallow_ext.visible import Visible, check_visible_type, checked_visible
 
 MAX_ENUMERATED_UNITS = 24
 

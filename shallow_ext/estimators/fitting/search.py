@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from shallow_ext.fitting import ridge
-from shallow_ext.fitting.rows import Rows, average
-from shallow_ext.functional.placement import reach
+from shallow_ext.estimators.fitting import ridge
+from shallow_ext.estimators.fitting.rows import Rows, average
+from shallow_ext.layers.placement import reach
 
 _WIDTHS = tuple(2 ** (power / 2) for power in range(-9, 4))  # times the usual one
 _PENALTIES = tuple(10.0**power for power in range(-6, 3))

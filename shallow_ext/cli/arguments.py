@@ -1,12 +1,6 @@
-"""The arguments of `shallow-ext`. Outside the package, so that parsing them does not load torch."""
+"""The arguments of `shallow-ext`."""
 
 import argparse
-import atexit
-import gc
-import io
-import os
-import sys
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -172,7 +166,7 @@ _COMMANDS = {
 }
 
 
-def _parser() -> argparse.ArgumentParser:
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     # Accepted before the command and after it.
     shared = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
     shared.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: a GPU that has kernels)")
@@ -185,74 +179,4 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary, parents=[shared])
         if add_arguments:
             add_arguments(command)
-    return parser
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return "out of memory" if isinstance(error, MemoryError) else str(error)
-
-
-def _run(options: argparse.Namespace, once_loaded: Callable[[], None]) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a title may not fit the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
-    shown = set()
-
-    def show_once(message: object, *_: object, **__: object) -> None:  # a model may be fitted twice
-        if str(message) not in shown:
-            shown.add(str(message))
-            print(f"shallow-ext: {message}", file=sys.stderr)
-
-    with warnings.catch_warnings():
-        warnings.showwarning = show_once
-        try:
-            from shallow_ext.cli import launch
-
-            job = launch.prepare(options)
-            once_loaded()
-            job()
-            sys.stdout.flush()
-        except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 1
-        except KeyboardInterrupt:
-            print("shallow-ext: interrupted", file=sys.stderr)
-            return 130
-        except (
-            ValueError,
-            OSError,
-            ImportError,
-            ArithmeticError,
-            RuntimeError,
-            MemoryError,
-        ) as error:
-            print(f"shallow-ext: error: {_cause(error)}", file=sys.stderr)
-            return 1
-    return 0
-
-
-def _run_as_process(options: argparse.Namespace) -> int:
-    """Skips collecting garbage while torch loads, and taking torch apart at exit. Both are slow."""
-    status = None
-
-    def start_collecting() -> None:
-        gc.freeze()
-        gc.enable()
-
-    @atexit.register  # before any library's handler, so that it runs after them all
-    def leave() -> None:
-        if status == 0:
-            for stream in filter(None, (sys.stdout, sys.stderr)):
-                stream.flush()
-            os._exit(0)
-
-    gc.disable()
-    status = _run(options, start_collecting)
-    return status
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status. Without `arguments`, the process is taken to end with it."""
-    options = _parser().parse_args(arguments, argparse.Namespace(device="auto", seed=0, json=False))
-    return _run_as_process(options) if arguments is None else _run(options, lambda: None)
+    return parser.parse_args(arguments, argparse.Namespace(device="auto", seed=0, json=False))

@@ -5,7 +5,7 @@ import torch
 from support import make, oracle
 
 from shallow_ext import RBM, Ratings
-from shallow_ext.functional.update import ContrastiveOptimizer
+from shallow_ext.optim.contrastive import ContrastiveOptimizer
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

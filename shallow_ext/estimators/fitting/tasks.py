@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from shallow_ext.fitting.rows import Rows, average
+from shallow_ext.estimators.fitting.rows import Rows, average
 
 _SMOOTHING = 0.015
 

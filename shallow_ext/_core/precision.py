@@ -7,16 +7,14 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from shallow_ext.ratings import Ratings
-
 HALVES = (torch.float16, torch.bfloat16)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def widened(value: Any) -> Any:
     """A 16-bit tensor or `Ratings` in float32, and anything else as it is."""
-    narrow = isinstance(value, (Tensor, Ratings)) and value.dtype in HALVES
-    return value.to(torch.float32) if narrow else value
+    dtype = getattr(value, "dtype", None)
+    return value.to(torch.float32) if isinstance(dtype, torch.dtype) and dtype in HALVES else value
 
 
 def autocasting(tensor: Tensor) -> bool:

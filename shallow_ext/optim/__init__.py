@@ -1,0 +1,1 @@
+"""The RBM's fused update, with its momentum."""
