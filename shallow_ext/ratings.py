@@ -10,12 +10,9 @@ import torch
 from torch import Tensor
 
 from shallow_ext._core.checks import check_tensors
-from shallow_ext._core.library import is_recording, operator, under_transform
 from shallow_ext._core.tensors import tensor_from
 
 MAX_SIZE = 2**31 - 1  # users, and items
-_KERNEL_DTYPES = (torch.float32, torch.float64)
-_select_rows, _dense_rows = operator("select_rows"), operator("dense_rows")
 
 
 def _as_vector(name: str, data: Any, device: torch.device | None = None) -> Tensor:
@@ -194,15 +191,8 @@ class Ratings:
         offsets, items = self.offsets.to(values.device), self.items.to(values.device)
         return self._trusted(offsets, items, values, self.shape[1])
 
-    def _has_kernels(self) -> bool:
-        values = self.values
-        plain = values.is_cpu and values.dtype in _KERNEL_DTYPES and not values.requires_grad
-        return plain and not (is_recording() or under_transform())
-
     def to_dense(self) -> Tensor:
         """The full matrix, with -1 for "not rated"."""
-        if self._has_kernels():
-            return _dense_rows(self.values, self.offsets, self.items, self.shape[1])
         dense = self.values.new_full(self.shape, -1)
         dense[self.users(), self.items] = self.values
         return dense
@@ -258,11 +248,7 @@ class Ratings:
         least, most = map(Tensor.item, rows.aminmax()) if given else (0, -1)
         if (given and rows.is_floating_point()) or least < -count or most >= count:
             raise IndexError(f"rows must be integers from {-count} to {count - 1}")
-        rows = rows.long() % count if least < 0 else rows.long()
-        if not self._has_kernels():
-            return self.select(rows)[0]
-        values, offsets, items = _select_rows(self.values, self.offsets, self.items, rows)
-        return self._trusted(offsets, items, values, self.shape[1])
+        return self.select(rows.long() % count if least < 0 else rows.long())[0]
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -49,12 +49,6 @@ STABLE_TORCH_LIBRARY(shallow_ext, m) {
       "sample_visible(Tensor h, Tensor W, Tensor b, Tensor key, Tensor? row_ids) "
       "-> (Tensor, Tensor)");
 
-  // CPU only. Some rows of a compressed table, and all of them with -1 for "not rated".
-  m.def(
-      "select_rows(Tensor values, Tensor offsets, Tensor items, Tensor rows) "
-      "-> (Tensor, Tensor, Tensor)");
-  m.def("dense_rows(Tensor values, Tensor offsets, Tensor items, int columns) -> Tensor");
-
   // CPU only. `target` is contiguous.
   m.def("copy_transposed(Tensor(a!) target, Tensor source) -> ()");
 

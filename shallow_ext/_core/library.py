@@ -63,6 +63,7 @@ def cuda_kernels_fit(index: int) -> bool:
 _checked_gpus: dict[int, bool] = {}
 
 
+@torch.compiler.assume_constant_result
 def _gpu_has_kernels(index: int) -> bool:
     if index not in _checked_gpus:
         _checked_gpus[index] = cuda_kernels_fit(index)
@@ -77,16 +78,12 @@ def _gpu_has_kernels(index: int) -> bool:
     return _checked_gpus[index]
 
 
-# What torch.compiler.assume_constant_result sets, without its second of importing the compiler.
-_gpu_has_kernels._dynamo_marked_constant = True  # type: ignore[attr-defined]
-
-_is_compiling = torch.compiler.is_compiling
 _is_tracing = getattr(torch.jit, "is_tracing", lambda: False)  # torch.jit is on its way out
 
 
 def is_recording() -> bool:
     """Whether calls are going into a graph, which must hold the operators themselves."""
-    return _is_compiling() or _is_tracing()
+    return torch.compiler.is_compiling() or _is_tracing()
 
 
 def under_transform() -> bool:

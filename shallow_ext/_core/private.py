@@ -1,6 +1,5 @@
-"""The private names of torch that we use. Each has a stand-in that is slower, but as right."""
+"""The private names of torch that we call. Each has a stand-in that is slower, but as right."""
 
-import contextlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -39,7 +38,7 @@ def _enter_dual_level() -> None:
         pass
 
 
-# torch has no public way to ask any of these three.
+# Under these three a kernel would silently lose a derivative, and torch has no public way to ask.
 under_torch_func: Callable[[], bool] = _find(
     "_C._are_functorch_transforms_active", lambda: _is_refused(_Probe.apply)
 )
@@ -52,11 +51,8 @@ is_batched_gradient: Callable[[Tensor], bool] = _find(
     "_C._functorch.is_legacy_batchedtensor", lambda _: True
 )
 
-# Spares the gradients that `autograd.grad` was not asked for.
+# Spares the gradients that `autograd.grad` was not asked for, which in a Laplacian loss are most.
 will_run: Callable[[Any], bool] = _find("_C._will_engine_execute_node", lambda _: True)
-
-# Skips the operators' Python autograd layer, which takes longer than a small kernel.
-below_autograd: Callable[[], Any] = _find("_C._AutoDispatchBelowAutograd", contextlib.nullcontext)
 
 _HOOKS = ("_forward_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = tuple(f"_global{name}" for name in (*_HOOKS, "_forward_pre_hooks"))
@@ -68,7 +64,7 @@ def forward_pre_hooks(module: nn.Module) -> list[Any]:
 
 
 def has_other_hooks(module: nn.Module) -> bool:
-    """Whether a call may run any hook beside its `forward_pre_hooks`."""
+    """Whether a call may run any hook beside its `forward_pre_hooks`, which fusing would skip."""
     for owner, names in ((module, _HOOKS), (_modules, _GLOBAL_HOOKS)):
         for name in names:
             if getattr(owner, name, True):

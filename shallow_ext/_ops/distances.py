@@ -13,20 +13,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shallow_ext._core.library import is_recording, operator
+from shallow_ext._core.library import operator
 from shallow_ext._core.precision import widened
-from shallow_ext._core.private import below_autograd
-from shallow_ext._ops.functions import differentiable, needs_graph, quick_apply
-from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
+from shallow_ext._ops.graph import Gradients, asked_for, only, wanted_bits
 from shallow_ext._ops.unfused import is_transformed, needs_plain_torch
 
 _PAIRS_AT_ONCE = 2**24  # in a float64 temporary
-_distances = operator("squared_distances")
+squared_distances = operator("squared_distances")
 _pull, _directional = operator("squared_distances_backward"), operator("rbf_directional")
 
 
 def _pulled(weights: Tensor, x: Tensor, centers: Tensor, needs: Sequence[bool]) -> Gradients:
-    return tuple(only(needs, _pull(weights, x, centers, WANTED_BITS[tuple(needs)])))
+    return tuple(only(needs, _pull(weights, x, centers, wanted_bits(needs))))
 
 
 def _pull_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> Gradients:
@@ -41,7 +39,7 @@ def _pull_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> Gr
         pulls = 2 * weights.unsqueeze(-1) * (widened(x).unsqueeze(-2) - widened(centers))
         return only(needs, (pulls.sum(-2), -pulls.reshape(-1, *centers.shape).sum(0)))
     if torch.is_grad_enabled():
-        return _apply_pull(weights, x, centers, needs)
+        return _Pull.apply(weights, x, centers, needs)
     return _pulled(weights, x, centers, needs)
 
 
@@ -96,7 +94,7 @@ class _Pull(torch.autograd.Function):
             return None, None, None, None
         weights, *points = inputs = ctx.saved_tensors
         needs = asked_for(ctx, inputs)
-        products = _apply_products if torch.is_grad_enabled() else _products
+        products = _Products.apply if torch.is_grad_enabled() else _products
         if needs_plain_torch(*moves):
             products = _expanded_products
         grad_weights = products(*points, *moves) if needs[0] else None
@@ -116,7 +114,7 @@ class _Products(torch.autograd.Function):
         return *_pull_if(needs[:2], weights, y, d), *_pull_if(needs[2:], weights, x, c)
 
 
-def _save_points(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor | None) -> None:
+def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor | None) -> None:
     ctx.save_for_backward(*inputs)
 
 
@@ -127,14 +125,4 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(_pull_if(needs, grad, *points))
 
 
-_apply_distances = differentiable("squared_distances", _save_points, _backward)
-_apply_pull, _apply_products = quick_apply(_Pull), quick_apply(_Products)
-
-
-def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
-    if is_recording():
-        return _distances(x, centers)
-    if needs_graph(x, centers):
-        return _apply_distances(x, centers)
-    with below_autograd():
-        return _distances(x, centers)
+torch.library.register_autograd("shallow_ext::squared_distances", _backward, setup_context=_save)

@@ -21,8 +21,8 @@ _BACKWARD = (
     "squared_distances_backward",
     "hidden_logits_backward",
 )
-_DRAWS, _COPIES = ("gibbs", "sample_hidden", "sample_visible"), ("select_rows", "dense_rows")
-for _name in ("hidden_logits", *_DRAWS, *_COPIES, *_UPDATES, *_BACKWARD):
+_DRAWS = ("gibbs", "sample_hidden", "sample_visible")
+for _name in ("hidden_logits", *_DRAWS, *_UPDATES, *_BACKWARD):
     _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
 
 
@@ -55,11 +55,6 @@ def _hidden_pair(v: Tensor, offsets: Tensor | None, _: Any, W: Tensor, *rest: An
     return _per_row(v, W.shape[0], offsets), _per_row(v, W.shape[0], offsets)
 
 
-def _selected(values: Tensor, offsets: Tensor, items: Tensor, rows: Tensor) -> Any:
-    count = torch.library.get_ctx().new_dynamic_size()
-    return values.new_empty(count), offsets.new_empty(rows.shape[0] + 1), items.new_empty(count)
-
-
 _FAKES: dict[Any, Any] = {
     ops.rbf: _rbf,
     ops.squared_distances: _rbf,
@@ -76,8 +71,6 @@ _FAKES: dict[Any, Any] = {
         W.new_empty(len(W)),
     ),
     ops.sample_visible: lambda h, W, *_: (_per_row(h, W.shape[1]), _per_row(h, W.shape[1])),
-    ops.select_rows: _selected,
-    ops.dense_rows: lambda values, offsets, _, columns: _per_row(values, columns, offsets),
     **{getattr(ops, name): lambda *_: None for name in _UPDATES},
 }
 for _operator, _fake in _FAKES.items():

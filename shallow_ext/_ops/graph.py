@@ -1,21 +1,25 @@
 """What the backward pass that is now running asks of a node."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from shallow_ext._core.private import will_run
 
 Gradients = Sequence[Tensor | None]
 
-# From `needs` to the `wanted` of a backward operator. A small backward pass would notice a loop.
-WANTED_BITS = {
-    needs: sum(needed << bit for bit, needed in enumerate(needs))
-    for count in (2, 3, 4)
-    for needs in itertools.product((False, True), repeat=count)
-}
+
+def wanted_bits(needs: Sequence[bool]) -> int:
+    """The `wanted` of a backward operator."""
+    return sum(needed << bit for bit, needed in enumerate(needs))
+
+
+def needs_graph(*arguments: Any) -> bool:
+    return torch.is_grad_enabled() and any(
+        isinstance(argument, Tensor) and argument.requires_grad for argument in arguments
+    )
 
 
 def _is_asked_for(node: Any) -> bool:
@@ -33,6 +37,4 @@ def asked_for(ctx: Any, inputs: Sequence[Any]) -> list[bool]:
 
 def only(needs: Sequence[bool], gradients: Sequence[Tensor]) -> Gradients:
     """One for each of `needs`, with None for what a backward operator left empty."""
-    if all(needs):
-        return gradients[: len(needs)]
     return [gradients[place] if needed else None for place, needed in enumerate(needs)]

@@ -17,8 +17,7 @@ from torch import Tensor
 
 from shallow_ext import reference
 from shallow_ext._core.library import operator
-from shallow_ext._ops.functions import quick_apply
-from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
+from shallow_ext._ops.graph import Gradients, asked_for, only, wanted_bits
 from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, pulled_back, reference_kernel
 from shallow_ext.reference.rbf import rbf_over
 
@@ -38,7 +37,7 @@ def gradients(
         rbf = partial(rbf_over, operator("squared_distances"), kernel=reference_kernel(kernel))
         return _nested(rbf, inputs, moves, needs)
     if torch.is_grad_enabled():
-        return _apply(kernel, needs, *inputs, *(part for move in moves for part in move))
+        return _Fused.apply(kernel, needs, *inputs, *(part for move in moves for part in move))
     return _fused(kernel, inputs, moves, needs)
 
 
@@ -54,7 +53,7 @@ def _fused(
     kernel: str, inputs: Sequence[Tensor], moves: Sequence[_Move], needs: Sequence[bool]
 ) -> Gradients:
     *points, grad = inputs
-    wanted = WANTED_BITS[tuple(needs)]
+    wanted = wanted_bits(needs)
     if not moves:
         return only(needs, _backward(grad, *points, kernel, None, wanted))
     first, *others = sorted(moves, key=_is_of_x_alone)  # their order does not matter
@@ -120,9 +119,6 @@ class _Fused(torch.autograd.Function):
         if len(incoming) == 4 and incoming[3] is not None:  # takes the place of `grad`
             add_all(3, incoming[3], [])
         return None, None, *totals
-
-
-_apply = quick_apply(_Fused)
 
 
 def _moves_among(tensors: Sequence[Any]) -> list[_Move]:

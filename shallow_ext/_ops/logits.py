@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from shallow_ext._core.library import operator
-from shallow_ext._ops.functions import needs_graph, quick_apply
 from shallow_ext._ops.graph import only
 from shallow_ext._ops.unfused import by_autograd, is_transformed
 
@@ -47,14 +46,9 @@ class _Logits(torch.autograd.Function):
         return None, None, None, *found, None, None
 
 
-_apply = quick_apply(_Logits)
-
-
 def hidden_logits(plain: Callable[..., Tensor], *arguments: Any) -> Tensor:
     """The operator of that name. `plain(W, a, U)` gives the same in torch, for higher derivatives.
 
     The batch has two axes, at least one row and no gradient, and is compressed if there is a U.
     """
-    if needs_graph(*arguments):
-        return _apply(*arguments, plain)
-    return _logits(*arguments)
+    return _Logits.apply(*arguments, plain)

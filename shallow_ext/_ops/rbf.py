@@ -9,16 +9,13 @@ from torch import Tensor
 from shallow_ext import reference
 from shallow_ext._core.library import is_recording, operator
 from shallow_ext._core.precision import widened
-from shallow_ext._core.private import below_autograd
 from shallow_ext._ops.distances import squared_distances
-from shallow_ext._ops.functions import differentiable, needs_graph
-from shallow_ext._ops.graph import WANTED_BITS, Gradients, asked_for, only
+from shallow_ext._ops.graph import Gradients, asked_for, needs_graph, only, wanted_bits
 from shallow_ext._ops.higher_order import gradients
 from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, reference_kernel
 
 _rbf, _rbf_backward = operator("rbf"), operator("rbf_backward")
-_rbf_linear, _rbf_linear_backward = operator("rbf_linear"), operator("rbf_linear_backward")
-_is_grad_enabled = torch.is_grad_enabled
+rbf_linear, _rbf_linear_backward = operator("rbf_linear"), operator("rbf_linear_backward")
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -27,10 +24,10 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if needs_plain_torch(grad):
         function = partial(reference.rbf, kernel=reference_kernel(ctx.kernel))
         return *by_autograd(function, (x, centers, sigmas), [grad], needs), None, None
-    if _is_grad_enabled():
+    if torch.is_grad_enabled():
         needs = asked_for(ctx, (x, centers, sigmas))
         return *gradients(ctx.kernel, (x, centers, sigmas, grad), (), needs), None, None
-    found = _rbf_backward(grad, x, centers, sigmas, ctx.kernel, distances, WANTED_BITS[needs])
+    found = _rbf_backward(grad, x, centers, sigmas, ctx.kernel, distances, wanted_bits(needs))
     return *only(needs, found), None, None
 
 
@@ -60,10 +57,10 @@ def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if needs_plain_torch(grad):
         function = partial(reference.rbf_linear, kernel=ctx.kernel)
         grads = by_autograd(function, ctx.saved_tensors, [grad], needs[:4])
-    elif _is_grad_enabled():
+    elif torch.is_grad_enabled():
         grads = _linear_gradients_with_graph(ctx, grad)
     else:
-        found = _rbf_linear_backward(grad, *ctx.saved_tensors, ctx.kernel, WANTED_BITS[needs[:4]])
+        found = _rbf_linear_backward(grad, *ctx.saved_tensors, ctx.kernel, wanted_bits(needs[:4]))
         grads = only(needs[:4], found)
     # Autograd sums a gradient down to its input's shape.
     return *grads, grad if needs[4] else None, None
@@ -74,8 +71,10 @@ def _linear_save(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None) -> No
     ctx.save_for_backward(*inputs[:4])
 
 
-_apply_rbf = differentiable("rbf", _save, _backward)
-_apply_rbf_linear = differentiable("rbf_linear", _linear_save, _linear_backward)
+torch.library.register_autograd("shallow_ext::rbf", _backward, setup_context=_save)
+torch.library.register_autograd(
+    "shallow_ext::rbf_linear", _linear_backward, setup_context=_linear_save
+)
 
 
 def keeps_distances(x: Tensor, centers: Tensor) -> bool:
@@ -93,21 +92,7 @@ def keeps_distances(x: Tensor, centers: Tensor) -> bool:
 
 
 def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: str) -> Tensor:
-    if is_recording():
-        return _rbf(x, centers, sigmas, kernel, None)
-    if needs_graph(x, centers, sigmas):
-        kept = None
-        if keeps_distances(x, centers):
-            kept = squared_distances(widened(x.detach()), widened(centers.detach()))
-        return _apply_rbf(x, centers, sigmas, kernel, kept)
-    with below_autograd():
-        return _rbf(x, centers, sigmas, kernel, None)
-
-
-def rbf_linear(*inputs: Any) -> Tensor:
-    if is_recording():
-        return _rbf_linear(*inputs)
-    if needs_graph(*inputs):
-        return _apply_rbf_linear(*inputs)
-    with below_autograd():
-        return _rbf_linear(*inputs)
+    kept = None
+    if not is_recording() and needs_graph(x, centers, sigmas) and keeps_distances(x, centers):
+        kept = squared_distances(widened(x.detach()), widened(centers.detach()))
+    return _rbf(x, centers, sigmas, kernel, kept)

@@ -7,9 +7,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from tqdm import trange
 
-from shallow_ext import RBFNet, functional
+from shallow_ext import RBFNet
 from shallow_ext.cli.console import Console
-from shallow_ext.estimators.fitting.adam import Adam
 from shallow_ext.generated import three_classes
 
 
@@ -28,30 +27,27 @@ def train(
     plot: str | None = None,
 ) -> None:
     x, labels = (tensor.to(options.device) for tensor in three_classes(250, options.seed))
-    start = RBFNet(2, centers or 3, 3, kernel, device=options.device)
-    adam = Adam(list(start.parameters()), [0.01] * 4, memory=0.999)
-    places, widths, weight, bias = adam.parameters
-    out.say(f"Training {len(places)} centres on 225 generated points in 3 classes.")
-
-    def logits(rows: Tensor | slice) -> Tensor:
-        return functional.rbf_linear(x[rows], places, widths, weight, bias, kernel)
+    net = RBFNet(2, centers or 3, 3, kernel, device=options.device)
+    adam = torch.optim.Adam(net.parameters(), 0.01, fused=True)
+    out.say(f"Training {net.rbf.out_features} centres on 225 generated points in 3 classes.")
 
     @torch.no_grad()
     def scores(rows: slice) -> dict[str, float]:
-        found = logits(rows)
+        found = net(x[rows])
         return {
             "loss": cross_entropy(found, labels[rows]).item(),
             "accuracy": (found.argmax(1) == labels[rows]).double().mean().item(),
         }
 
     def circles() -> Tensor:
-        return torch.cat([places, widths.abs()[:, None]], 1).detach().cpu()
+        return torch.cat([net.rbf.centers, net.rbf.sigmas.abs()[:, None]], 1).detach().cpu()
 
     history, trail = [], [circles()]
     for epoch in trange(1, (epochs or 10) + 1, unit="epoch", leave=False, disable=None):
         for rows in torch.randperm(225).split(4):
-            loss = cross_entropy(logits(rows), labels[rows])
-            adam.step(torch.autograd.grad(loss, adam.parameters))
+            adam.zero_grad()
+            cross_entropy(net(x[rows]), labels[rows]).backward()
+            adam.step()
         history.append({"epoch": epoch, **scores(slice(225))})
         trail.append(circles())
         out.say("epoch {epoch:>3}  loss {loss:.4f}  accuracy {accuracy:.3f}".format(**history[-1]))

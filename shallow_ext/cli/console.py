@@ -3,17 +3,15 @@
 import json
 import math
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import pandas as pd
 from tqdm import tqdm
-
-if TYPE_CHECKING:  # not every command needs it
-    import pandas as pd
 
 
 def _plain(value: Any) -> Any:
     """As JSON can hold it: tables as lists of rows, and null for NaN."""
-    if hasattr(value, "to_dict"):
+    if isinstance(value, pd.DataFrame):
         value = value.to_dict("records")
     if isinstance(value, dict):
         return {name: _plain(inner) for name, inner in value.items()}
@@ -37,7 +35,7 @@ class Console:
     def record(self, **results: Any) -> None:
         self._results |= results
 
-    def table(self, name: str, frame: "pd.DataFrame", digits: int = 4) -> None:
+    def table(self, name: str, frame: pd.DataFrame, digits: int = 4) -> None:
         self.record(**{name: frame})
         if not self._as_json:
             text = frame.to_string(

@@ -1,6 +1,5 @@
 """Runs a command, and turns its warnings and errors into single lines."""
 
-import importlib
 import io
 import os
 import sys
@@ -11,10 +10,19 @@ from collections.abc import Sequence
 import torch
 
 from shallow_ext._core.library import cuda_kernels_fit
+from shallow_ext.cli import classic, demo, info, predict, rbf, rbm, recommend
 from shallow_ext.cli.arguments import parse
 from shallow_ext.cli.console import Console
 from shallow_ext.cli.outputs import check_outputs
 
+_COMMANDS = {
+    "rbm": rbm,
+    "recommend": recommend,
+    "rbf": rbf,
+    "predict": predict,
+    "demo": demo,
+    "info": info,
+}
 _EXPECTED = (ValueError, OSError, ImportError, ArithmeticError, RuntimeError, MemoryError)
 
 
@@ -34,10 +42,10 @@ def _usable_device(name: str) -> str:
 def _run(options: Namespace) -> None:
     options.device = _usable_device(options.device)
     check_outputs(options)
-    name = "classic" if options.command == "rbf" and options.table is None else options.command
+    is_example = options.command == "rbf" and options.table is None
     torch.manual_seed(options.seed)
     out = Console(options.json)
-    importlib.import_module(f"shallow_ext.cli.{name}").run(options, out)
+    (classic if is_example else _COMMANDS[options.command]).run(options, out)
     out.finish()
     sys.stdout.flush()
 

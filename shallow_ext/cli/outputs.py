@@ -2,13 +2,12 @@
 
 import os
 from argparse import Namespace
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from shallow_ext.cli.console import Console
 from shallow_ext.files.atomic import check_writable
-
-if TYPE_CHECKING:  # not every command needs it
-    import pandas as pd
+from shallow_ext.files.export import write_csv
 
 _INPUTS = ("train", "test", "table", "model", "titles")
 _OUTPUTS = ("save", "plot", "csv")
@@ -29,11 +28,9 @@ def check_outputs(options: Namespace) -> None:
         plots.picture_format(options.plot)
 
 
-def deliver(options: Namespace, out: Console, name: str, frame: "pd.DataFrame") -> None:
+def deliver(options: Namespace, out: Console, name: str, frame: pd.DataFrame) -> None:
     """To the CSV file if one was asked for, and otherwise to the console."""
     if options.csv:
-        from shallow_ext.files.export import write_csv
-
         write_csv(frame, options.csv)
         out.say(f"Wrote {len(frame):,} {name} to {options.csv}", csv=options.csv, rows=len(frame))
     else:

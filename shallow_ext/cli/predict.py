@@ -9,7 +9,9 @@ import pandas as pd
 from shallow_ext import Recommender
 from shallow_ext._core.tensors import blocks
 from shallow_ext.cli.console import Console
+from shallow_ext.cli.features import features_for
 from shallow_ext.cli.outputs import deliver
+from shallow_ext.estimators import RBFClassifier, load_rbf
 from shallow_ext.estimators.fitting.rows import MOST_OUTPUTS
 from shallow_ext.files import storage
 from shallow_ext.files.ratings import read_pairs
@@ -23,10 +25,6 @@ def _liked(options: Namespace) -> pd.DataFrame:
 
 
 def _targets(options: Namespace) -> pd.DataFrame:
-    # Here, so that a recommender does not wait for scikit-learn.
-    from shallow_ext.cli.features import features_for
-    from shallow_ext.estimators import RBFClassifier, load_rbf
-
     model = load_rbf(options.model, options.device)
     table = features_for(options, model)
     if unknown := model.encoding_.unknowns(table.rename(columns=str)):

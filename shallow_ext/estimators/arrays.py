@@ -1,10 +1,10 @@
 """From NumPy's arrays and seeds to torch's."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.utils import check_random_state
 from torch import Generator, Tensor
 
 
@@ -22,13 +22,4 @@ def unmasked(array: Any) -> Any:
 
 
 def generator_from(random_state: Any, device: Any = "cpu") -> Generator:
-    """`random_state` means what it does in scikit-learn."""
-    if isinstance(random_state, Integral):
-        random_state = np.random.RandomState(int(random_state))
-    elif random_state is None:
-        random_state = np.random
-    elif not (random_state is np.random or isinstance(random_state, np.random.RandomState)):
-        raise ValueError(
-            f"random_state is {random_state!r}, but must be None, an integer or a RandomState"
-        )
-    return Generator(device).manual_seed(int(random_state.randint(2**31 - 1)))
+    return Generator(device).manual_seed(int(check_random_state(random_state).randint(2**31 - 1)))

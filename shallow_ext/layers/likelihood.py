@@ -120,11 +120,18 @@ def _states(units: int, width: int, like: Tensor, name: str) -> Iterator[Tensor]
 def log_partition(
     v: Visible | None, W: Tensor, a: Tensor, b: Tensor, U: Tensor | None, missing_as: float | None
 ) -> Tensor:
+    v = W.new_zeros(W.shape[1]) if v is None else checked_visible(v, W, missing_as)
+    if not isinstance(v, Ratings):
+        return _enumerated(v, W, a, b, U, missing_as)
+    # Only a block of rows is ever dense.
+    parts = (v[rows].to_dense() for rows in blocks(max(len(v), 1), W.shape[1], 8 * BLOCK))
+    return torch.cat([_enumerated(part, W, a, b, U, missing_as) for part in parts])
+
+
+def _enumerated(
+    v: Tensor, W: Tensor, a: Tensor, b: Tensor, U: Tensor | None, missing_as: float | None
+) -> Tensor:
     hidden, visible = W.shape
-    v = W.new_zeros(visible) if v is None else checked_visible(v, W, missing_as)
-    if isinstance(v, Ratings):  # only a block of rows is ever dense
-        parts = (v[rows].to_dense() for rows in blocks(max(len(v), 1), visible, 8 * BLOCK))
-        return torch.cat([log_partition(part, W, a, b, U, missing_as) for part in parts])
     rated = plain.rated(v, missing_as)
     # Those of each row's own RBM.
     biases = plain.hidden_logits(v.masked_fill(rated, 0), W, a, missing_as, U)

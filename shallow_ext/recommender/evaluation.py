@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from shallow_ext import identity
@@ -25,8 +26,6 @@ _REMARKS = {
 
 def auc(liked: Tensor, scores: Tensor) -> float:
     """The chance that a liked rating scores above one that is not. NaN if either kind is absent."""
-    from sklearn.metrics import roc_auc_score  # a slow import, which only scoring needs
-
     return float(roc_auc_score(liked, scores)) if 0 < liked.sum() < len(liked) else np.nan
 
 

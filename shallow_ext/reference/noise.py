@@ -8,8 +8,6 @@ _LOW = 2**32 - 1
 
 def draw_key(like: Tensor, generator: Generator | None) -> Tensor:
     """Drawn on the device, so that there is no sync and a CUDA graph replays with fresh noise."""
-    if generator is None:
-        return torch.randint(2**63 - 1, (1,), device=like.device)
     return torch.randint(2**63 - 1, (1,), device=like.device, generator=generator)
 
 

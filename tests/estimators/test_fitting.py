@@ -6,22 +6,8 @@ from sklearn import datasets
 from shallow_ext import reference
 from shallow_ext.estimators import RBFClassifier, RBFRegressor
 from shallow_ext.estimators.fitting import ridge
-from shallow_ext.estimators.fitting.adam import Adam
 from shallow_ext.estimators.fitting.rows import Rows
 from shallow_ext.estimators.fitting.tasks import Classes, Values
-
-
-def test_adam_follows_torchs():
-    starts, rates = [torch.randn(3, 2), torch.randn(4)], [0.1, 0.02]
-    ours, twins = Adam(starts, rates, 0.95), [start.clone().requires_grad_() for start in starts]
-    groups = [{"params": [twin], "lr": rate / 2} for twin, rate in zip(twins, rates, strict=True)]
-    theirs = torch.optim.Adam(groups, betas=(0.9, 0.95))
-    for _ in range(20):
-        for twin in twins:
-            twin.grad = torch.randn_like(twin)
-        ours.step([twin.grad for twin in twins], 0.5)
-        theirs.step()
-    torch.testing.assert_close(ours.parameters, twins)
 
 
 @pytest.mark.parametrize(("task", "factor"), [(Classes(), 9), (Values(), 9 * 4 / 2)])

@@ -102,7 +102,7 @@ import torch
 from torch.autograd import forward_ad
 hidden = [
     (torch._C, "_are_functorch_transforms_active"), (torch._C, "_will_engine_execute_node"),
-    (torch._C, "_AutoDispatchBelowAutograd"), (torch._C._functorch, "is_legacy_batchedtensor"),
+    (torch._C._functorch, "is_legacy_batchedtensor"),
     (forward_ad, "_current_level"), (torch.jit, "is_tracing"),
 ]
 kept = [getattr(*place) for place in hidden]
@@ -120,7 +120,7 @@ def results(module):
     hessians = [torch.autograd.functional.hessian(f, x, vectorize=v) for v in (False, True)]
     return f(x), tangent, hessians, torch.func.hessian(f)(x)
 torch.testing.assert_close(results(functional), results(reference))
-assert type(functional.rbf(x.requires_grad_(), c, s).grad_fn).__name__ == "RbfBackward"
+assert "shallow_ext_rbf" in functional.rbf(x.requires_grad_(), c, s).grad_fn.name()
 """
 
 

@@ -44,8 +44,6 @@ def test_opcheck(device):
         (ops.rbf_directional, (x.new_ones(6, 5), x, c, s, "cubic", x, c, None, None, 11)),
         (ops.hidden_logits, (*rows, W, a, W, -1.0)),
         (ops.hidden_logits_backward, (h, v, W, -1.0)),
-        (ops.select_rows, (*rows, torch.tensor([3, 0, 3]))),
-        (ops.dense_rows, (*rows, 6)),
         (ops.copy_transposed, (x.new_empty(3, 6), x)),
         (ops.add_gram, (x.new_zeros(3, 3).double(), x.double())),
     ]

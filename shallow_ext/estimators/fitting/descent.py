@@ -8,8 +8,7 @@ import torch
 from torch import Generator, Tensor
 
 from shallow_ext import functional
-from shallow_ext._core.tensors import blocks
-from shallow_ext.estimators.fitting.adam import Adam
+from shallow_ext._core.tensors import blocks, write_all
 from shallow_ext.estimators.fitting.rows import MOST_OUTPUTS, Rows, average
 from shallow_ext.estimators.fitting.tasks import Task
 from shallow_ext.estimators.fitting.weights import Weights
@@ -17,6 +16,10 @@ from shallow_ext.estimators.fitting.weights import Weights
 _BATCH = 256
 _FIRST_CHECK = 48  # steps
 _USUAL_SPREAD = 0.1
+
+
+def _copies(tensors: list[Tensor]) -> list[Tensor]:
+    return [tensor.detach().clone() for tensor in tensors]
 
 
 class Descent:
@@ -51,8 +54,10 @@ class Descent:
             task.rates[1],
             0.03 * rescale,
         ]
-        self._adam = Adam(starts, rates, memory=0.95)
-        self._average = self._adam.values.clone()
+        self._parameters = [start.clone().requires_grad_() for start in starts]
+        groups = [{"params": [p], "rate": r} for p, r in zip(self._parameters, rates, strict=True)]
+        self._adam = torch.optim.Adam(groups, betas=(0.9, 0.95), eps=1e-6, fused=True)
+        self._average = _copies(starts)
         self.losses: list[float] = []
 
     def _outputs(self, x: Tensor, parameters: list[Tensor]) -> Tensor:
@@ -64,9 +69,9 @@ class Descent:
         )
 
     def _step(self, batch: Rows, share: float) -> Tensor:
-        *layers, bias, log_gains = parameters = self._adam.parameters
+        bias = self._parameters[3]
         with torch.enable_grad():
-            raw = self._outputs(batch.x, parameters)
+            raw = self._outputs(batch.x, self._parameters)
         # Centred on the batch. Broad activations all rise and fall together, and that one direction
         # would otherwise limit the rate of all the others.
         outputs = raw + (bias - average(raw, batch.weights))
@@ -75,10 +80,12 @@ class Descent:
         slope -= mean
         if batch.weights is not None:
             slope, size = slope * batch.weights[:, None], float(batch.weights.sum())
-        with torch.enable_grad():  # given `grad_outputs` instead, torch would first import SymPy
-            total = raw.reshape(-1).dot(slope.reshape(-1))
-        *gradients, for_gains = torch.autograd.grad(total, [*layers, log_gains])
-        self._adam.step([*gradients, mean * size, for_gains], share)
+        raw.backward(slope)
+        bias.grad = mean * size
+        for group in self._adam.param_groups:
+            group["lr"] = share * group["rate"]
+        self._adam.step()
+        self._adam.zero_grad()
         return outputs
 
     def _train(self, epochs: int, held: int = 0, cooling: bool = False, pace: float = 1) -> None:
@@ -96,7 +103,8 @@ class Descent:
                 batch = rows[starts[number] : starts[number + 1]]
                 outputs.append(self._step(batch, pace * (1 - done if cooling else 1)))
                 if held:
-                    self._average.lerp_(self._adam.values, 0.05)
+                    for mean, parameter in zip(self._average, self._parameters, strict=True):
+                        mean.lerp_(parameter, 0.05)
             last = torch.cat(list(outputs))
             self.losses.append(self._task.loss(last, rows[-len(last) :]).item())
             self._on_epoch()
@@ -108,7 +116,7 @@ class Descent:
         self._train(epochs - epochs // 2, cooling=True, pace=pace)
 
     def _held_loss(self, held: int) -> float:
-        parameters, rows = self._adam.split(self._average), self._rows[:held]
+        parameters, rows = self._average, self._rows[:held]
         raw = self._outputs(rows.x, parameters)
         return self._task.loss(raw + (parameters[3] - average(raw, rows.weights)), rows).item()
 
@@ -125,7 +133,7 @@ class Descent:
             self._train(epochs - len(self.losses), held)
             loss = self._held_loss(held)
             if (gain := best - loss) > 0:
-                best, kept = loss, (self._average.clone(), epochs)
+                best, kept = loss, (_copies(self._average), epochs)
             hopeful = gain > 0.02 * loss and loss - 2 * gain < rival
             # A winner's last doubling is its cooling.
             if not hopeful or (4 if best < rival else 2) * epochs > most_epochs:
@@ -133,7 +141,7 @@ class Descent:
             epochs *= 2
         if best < rival:
             values, epochs = kept
-            self._adam.values.copy_(values)
+            write_all(self._parameters, values)
             del self.losses[epochs:]
             self._train(epochs if hopeful else math.ceil(epochs / 2), cooling=True)
         return best < rival
@@ -146,7 +154,7 @@ class Descent:
 
     def result(self) -> tuple[Weights, Tensor]:
         """The weights, and the gain on each column of the inputs that they expect."""
-        parameters = self._adam.split(self._adam.values)
+        parameters = _copies(self._parameters)
         centers, log_widths, weight, bias, log_gains = parameters
         mean = self._mean(lambda rows: average(self._outputs(rows.x, parameters), rows.weights))
         constant, gains = self._task.constant(self._rows), log_gains.exp()
