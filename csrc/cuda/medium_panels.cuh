@@ -10,8 +10,6 @@
 namespace shallow_ext::cuda {
 namespace {  // the shared formulas are private to each file
 
-using Words = Quad<uint32_t>;
-
 constexpr int kPanelPoints = 32;
 constexpr int kTileOutputs = 8;
 constexpr int kMostOutputTiles = kMediumOutputs / kTileOutputs;
@@ -49,18 +47,13 @@ struct Side {
   OutputTile* outputs;  // output_tiles() for each panel
 
   SHALLOW_INLINE int64_t panels() const { return ceil_div(given.rows, kPanelPoints); }
-  // Wide points have a set of panels for every kFeatures features.
-  SHALLOW_INLINE Side chunk(int64_t index) const {
-    return {
-        given.columns_in(piece_of(given.columns, kFeatures, index)), {}, points + index * panels()};
-  }
   SHALLOW_INLINE int output_tiles() const {
     return (int(given_outputs.columns) + kTileOutputs - 1) / kTileOutputs;
   }
 };
 
-// By a whole block, with eight lanes for each point. Points past the last are zeros. `origin` and
-// `sigmas` may be null.
+// By a whole block, with eight lanes for each point. Points past the last are zeros. `sigmas`
+// may be null.
 template <int kFeatures>
 __device__ __forceinline__ void write_panel(const Side<kFeatures>& side, int64_t index,
                                             const Quad<float>* origin,
@@ -73,7 +66,7 @@ __device__ __forceinline__ void write_panel(const Side<kFeatures>& side, int64_t
 #pragma unroll
   for (int n = 0; n < kQuads; ++n) {
     centred[n] = side.given.load(source, 4 * (n * kLanes + member));
-    if (origin && source < side.given.rows) centred[n].add(origin[n * kLanes + member], -1);
+    if (source < side.given.rows) centred[n].add(origin[n * kLanes + member], -1);
     SHALLOW_FOUR(j) {
       norm += centred[n][j] * centred[n][j];
       largest = fmaxf(largest, fabsf(centred[n][j]));

@@ -39,14 +39,14 @@ struct BlockShape {
   int warps, resident;
 };
 
-// Blocks divide the own points, the parts of the others, and for wide points the features.
+// Blocks divide the own points and the parts of the others.
 template <int kFeatures>
 struct Sweep {
   Side<kFeatures> own, others;
   Radial radial;
   int64_t part_panels;
   int warps;
-  Divisor own_blocks, chunks;
+  Divisor own_blocks;
 
   Sweep(const Device& device, const Side<kFeatures>& own, const Side<kFeatures>& others,
         Radial radial, BlockShape shape)
@@ -54,19 +54,17 @@ struct Sweep {
         others(others),
         radial(radial),
         warps(shape.warps),
-        own_blocks(ceil_div(own.given.rows, warps * kWarpPoints)),
-        chunks(ceil_div(own.given.columns, kFeatures)) {
-    part_panels =
-        steps_per_part(blocks_per_part(), others.panels(), shape.resident * device.multiprocessors);
+        own_blocks(ceil_div(own.given.rows, warps * kWarpPoints)) {
+    part_panels = steps_per_part(own_blocks.value(), others.panels(),
+                                 shape.resident * device.multiprocessors);
   }
 
   int64_t parts() const { return ceil_div(others.panels(), part_panels); }
-  int64_t blocks_per_part() const { return int64_t(own_blocks.value()) * chunks.value(); }
-  Grid grid() const { return {blocks_per_part() * parts(), warps * kWarp}; }
+  Grid grid() const { return {own_blocks.value() * parts(), warps * kWarp}; }
 
-  __device__ __forceinline__ unsigned part() const { return blockIdx.x / chunks / own_blocks; }
+  __device__ __forceinline__ unsigned part() const { return blockIdx.x / own_blocks; }
   __device__ __forceinline__ int64_t first_of_warp() const {
-    return (int64_t(blockIdx.x / chunks % own_blocks) * warps + warp_index()) * kWarpPoints;
+    return (int64_t(blockIdx.x % own_blocks) * warps + warp_index()) * kWarpPoints;
   }
 };
 

@@ -2,9 +2,11 @@
 // three of the four partial products are kept, which is about as accurate as float32 itself.
 #pragma once
 
-#include "cuda/launch.cuh"
+#include "cuda/quad.cuh"
 
 namespace shallow_ext::cuda {
+
+using Words = Quad<uint32_t>;
 
 template <int kWords>
 struct Split {

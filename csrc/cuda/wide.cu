@@ -81,10 +81,6 @@ class SlabPairs {
     }
     const Slab<T> slab = centred_->slab(rows, centers);
     slab.differentiate(device_, incoming, pulls, values, sigmas, per_center);
-    if constexpr (std::is_same_v<T, float>) {
-      if (device_.tensor_cores)
-        return sweep_pulls(device_, slab, pulls.readonly(), x, positions, per_row, per_center);
-    }
     slab.x.sum_pulls(device_, pulls.readonly(), slab.positions, slab.pull_scale, x, per_row);
     slab.positions.sum_pulls(device_, pulls.readonly().transposed(), slab.x, slab.pull_scale,
                              positions, per_center);

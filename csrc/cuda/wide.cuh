@@ -37,11 +37,6 @@ struct Slab {
                      Matrix<T> values, Matrix<T> grad_sigmas, Write write) const;
 };
 
-// Both sides' sum_pulls at twice the rate, where there are tensor cores.
-void sweep_pulls(const Device& device, const Slab<float>& slab, Matrix<const float> pulls,
-                 Matrix<float> grad_x, Matrix<float> grad_positions, Write per_row,
-                 Write per_center);
-
 // Centred copies of x and of the centres, their norms, and the pull scale.
 template <class T>
 class CentredPairs {

@@ -21,7 +21,6 @@ HOT_KERNELS = {
     "wide_forward": PRODUCT,
     "wide_backward": PRODUCT,
     "wide_pulls": PRODUCT,
-    "wide_sweep": {"LDSM.16.MT88.4", "HMMA.16816.F32"},
     "multiply_tiles": PRODUCT,
     "hidden_layer": PRODUCT,
     "visible_layer": PRODUCT,
@@ -36,7 +35,6 @@ STACK_FRAMES = {
     "narrow_linear": 16,
     "narrow_backward": 96,
     "medium_linear": 24,
-    "wide_sweep": 120,
     "medium_backward": 128,
     "row_chain": 24,
 }

@@ -96,10 +96,10 @@ def test_few_features_with_many_outputs_in_several_slabs(quick_gpu):
     check_rbf_linear(quick_gpu, inputs, *output_layer(inputs, 33))
 
 
-def test_wide_sweeps_in_several_slabs(quick_gpu):
+def test_wide_gradients_in_several_slabs(quick_gpu):
     quick_gpu.settings.multiprocessors = 1
     check_rbf(quick_gpu, points(300, 270, 129))
-    assert sum(launch.kernel == "wide_panels" for launch in quick_gpu.launches) > 1
+    assert sum(launch.kernel.startswith("wide_pulls") for launch in quick_gpu.launches) > 2
 
 
 def test_wide_inputs_in_several_slabs(gpu):

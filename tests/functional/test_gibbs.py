@@ -8,6 +8,7 @@ import torch
 from support import make, oracle
 
 from shallow_ext import Ratings, functional, reference
+from shallow_ext._ops import batches
 from shallow_ext.functional import gibbs, sample_h, sample_v
 
 both = pytest.mark.parametrize("module", [functional, reference], ids=["fused", "reference"])
@@ -99,7 +100,7 @@ def test_a_few_rows_of_a_conditional_rbm_with_many_items(target, compressed, sha
 @pytest.mark.parametrize("conditional", [False, True])
 def test_columns_gathered_by_torch_give_the_same_draws(monkeypatch, conditional):
     """As for a GPU, or a 16-bit type."""
-    monkeypatch.setattr(functional.rbm, "_copies_all_of", lambda W: True)
+    monkeypatch.setattr(batches, "_copies_all_of", lambda W: True)
     W, a, b = (weight.contiguous() for weight in make.rbm_weights(900, 40))
     U = torch.randn_like(W) / 9 if conditional else None
     check_chain(make.ratings(6, 900, 0.02), (5 * W, a, b), 3, True, missing_as=0.0, U=U)
