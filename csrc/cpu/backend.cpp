@@ -73,7 +73,7 @@ struct Backend {
   template <class T>
   void run(const RbfForward<T>& args, const StoredTensors& stored) {
     const int64_t size = args.storage == Storage::native ? sizeof(T) : 2;
-    prefer_huge_pages(args.out, args.pairs.rows * args.pairs.centers * size);
+    prefer_huge_pages(args.out, args.pairs.rows * args.pairs.num_centers * size);
     kernels<T>().rbf_forward(args, stored);
   }
   template <class T>
@@ -83,7 +83,7 @@ struct Backend {
   template <class T>
   void run(const RbfDirectional<T>& args, const StoredTensors& stored) {
     if (args.derivative) {
-      prefer_huge_pages(args.derivative, args.pairs.rows * args.pairs.centers * sizeof(T));
+      prefer_huge_pages(args.derivative, args.pairs.rows * args.pairs.num_centers * sizeof(T));
     }
     kernels<T>().rbf_directional(args, stored);
   }
@@ -234,7 +234,7 @@ struct shallow_ext::RbfBridge<shallow_ext::cpu::Backend> {
     const Tensor x = large_input(in, in.x);
     cpu::StoredTensors stored{};
     stored.x = cpu::as_matrix(x, in);
-    stored.positions = cpu::as_matrix(in.positions, in);
+    stored.centers = cpu::as_matrix(in.centers, in);
     if (large.grad_out) stored.grad_out = cpu::as_matrix(*large.grad_out, in);
     if (in.storage() != Storage::native) {
       const auto halves = [&](const Tensor& tensor) {
@@ -242,7 +242,7 @@ struct shallow_ext::RbfBridge<shallow_ext::cpu::Backend> {
       };
       if (large.out) stored.out = halves(*large.out);
       if (large.grads) stored.grad_x = halves(large.grads->x);
-      if (large.grads) stored.grad_positions = halves(large.grads->positions);
+      if (large.grads) stored.grad_centers = halves(large.grads->centers);
     }
     cpu::Backend(x).run(args, stored);
   }
@@ -253,20 +253,21 @@ namespace {
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_directional(Tensor grad, Tensor x, Tensor centers,
                                                            Tensor sigmas, StringHandle kernel,
-                                                           OptionalTensor move_x,
-                                                           OptionalTensor move_centers,
-                                                           OptionalTensor move_sigmas,
+                                                           OptionalTensor tangent_x,
+                                                           OptionalTensor tangent_centers,
+                                                           OptionalTensor tangent_sigmas,
                                                            OptionalTensor more_x, int64_t wanted) {
   using Bridge = RbfBridge<Backend>;
   const PairTensors in(Bridge::converted, x, centers, sigmas, radial_named(kernel));
   grad = in.per_pair("grad", grad);
-  if (move_x) move_x = in.input("move_x", *move_x, shape_of(x));
-  if (move_centers) move_centers = in.input("move_centers", *move_centers, shape_of(centers));
-  if (move_sigmas) move_sigmas = in.input("move_sigmas", *move_sigmas, shape_of(sigmas));
+  if (tangent_x) tangent_x = in.input("move_x", *tangent_x, shape_of(x));
+  if (tangent_centers)
+    tangent_centers = in.input("move_centers", *tangent_centers, shape_of(centers));
+  if (tangent_sigmas) tangent_sigmas = in.input("move_sigmas", *tangent_sigmas, shape_of(sigmas));
   const int64_t more = more_x && more_x->dim() ? more_x->size(0) : 0;
   if (more_x) {
-    if (more < 1 || more >= kMostMoves) {
-      refuse("more_x must stack 1 to " + std::to_string(kMostMoves - 1) + " moves of x");
+    if (more < 1 || more >= kMostTangents) {
+      refuse("more_x must stack 1 to " + std::to_string(kMostTangents - 1) + " tangents of x");
     }
     Shape stacked = shape_of(x);
     stacked.insert(stacked.begin(), more);
@@ -274,15 +275,19 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_directional(Tensor grad, Tensor x
   }
   const GradientTensors grads(in, Bridge::large_results(in), wanted, !in.empty());
   const Tensor derivative =
-      gradient(in.computed, wanted & 8, extended(in.leading, in.centers), true);
+      gradient(in.computed, wanted & 8, extended(in.leading, in.num_centers), true);
   if (!in.empty() && (wanted & 15)) {
     with_scalar(in.computed.type, [&](auto zero) {
       using T = decltype(zero);
-      RbfDirectional<T> args{
-          in.pairs<T>(),         as_matrix(grad, in),       int(1 + more),
-          {readable<T>(move_x)}, readable<T>(move_centers), readable<T>(move_sigmas),
-          grads.pointers<T>(),   writable<T>(derivative)};
-      for (int i = 0; i < more; ++i) args.move_x[1 + i] = readable<T>(more_x) + i * x.numel();
+      RbfDirectional<T> args{in.pairs<T>(),
+                             as_matrix(grad, in),
+                             int(1 + more),
+                             {readable<T>(tangent_x)},
+                             readable<T>(tangent_centers),
+                             readable<T>(tangent_sigmas),
+                             grads.pointers<T>(),
+                             writable<T>(derivative)};
+      for (int i = 0; i < more; ++i) args.tangent_x[1 + i] = readable<T>(more_x) + i * x.numel();
       Bridge::run(in, args, {&grads});
     });
   }

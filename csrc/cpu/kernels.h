@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "common/rbf_args.h"
-#include "common/rbm_args.h"
+#include "common/rbf/arguments.h"
+#include "common/rbm/arguments.h"
 
 namespace shallow_ext::cpu {
 
@@ -25,22 +25,22 @@ struct HalfArray {
 // The RBF kernels convert large tensors a block at a time. These take the place of the pointers of
 // the same names in the arguments: the inputs always, and the results if they have a 16-bit type.
 struct StoredTensors {
-  StoredMatrix x, positions, grad_out;  // `grad_out` and `out` are those of an output layer
-  HalfArray grad_x, grad_positions, out;
+  StoredMatrix x, centers, grad_out;  // `grad_out` and `out` are those of an output layer
+  HalfArray grad_x, grad_centers, out;
 };
 
 // Enough for a loss on fourth derivatives.
-constexpr int kMostMoves = 4;
+constexpr int kMostTangents = 4;
 
-// The gradients of Σ grad · (the derivative of the activations along each of some moves).
+// The gradients of Σ grad · (the derivative of the activations along each of some tangents).
 template <class T>
 struct RbfDirectional {
   Pairs<T> pairs;
   StoredMatrix grad;  // rows × centers
-  int moves;
-  // Shaped like what they move, or null for what stays still. The last two belong to the first
-  // move.
-  const T *move_x[kMostMoves], *move_positions, *move_sigmas;
+  int tangents;
+  // Shaped like their inputs, or null for what stays still. The last two belong to the first
+  // tangent.
+  const T *tangent_x[kMostTangents], *tangent_centers, *tangent_sigmas;
   PairGradients<T> grads;
   T* derivative;  // rows × centers: the gradient in `grad`, or null
 };

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "cuda/compatibility.h"
-#include "cuda/launch.cuh"
+#include "cuda/primitives/launch.cuh"
 
 #define SHALLOW_EXPORT extern "C" __attribute__((visibility("default")))
 

@@ -3,8 +3,8 @@
 
 #include <type_traits>
 
-#include "common/rbf_args.h"
-#include "common/rbm_args.h"
+#include "common/rbf/arguments.h"
+#include "common/rbm/arguments.h"
 #include "cuda/device.h"
 
 // Compiles `void function(const Device&, const Args<T>&)` for both scalar types.
@@ -16,34 +16,34 @@ namespace shallow_ext::cuda {
 
 // The most features that each form of the RBF kernels takes, and the most outputs in one launch.
 // Registers set these.
-constexpr int kNarrow = 8;
-constexpr int kMedium = 128, kMediumOutputs = 32;
+constexpr int kDirectFeatures = 8;
+constexpr int kMmaFeatures = 128, kMmaOutputs = 32;
 
 template <class T>
-void run_narrow(const Device&, const RbfForward<T>&);
+void run_direct(const Device&, const RbfForward<T>&);
 template <class T>
-void run_narrow(const Device&, const RbfBackward<T>&);
+void run_direct(const Device&, const RbfBackward<T>&);
 template <class T>
-void run_narrow(const Device&, const RbfLinearForward<T>&);
+void run_direct(const Device&, const RbfLinearForward<T>&);
 template <class T>
-void run_narrow(const Device&, const RbfLinearBackward<T>&);
+void run_direct(const Device&, const RbfLinearBackward<T>&);
 
-void run_medium(const Device&, const RbfForward<float>&);
-void run_medium(const Device&, const RbfBackward<float>&);
-void run_medium(const Device&, const RbfLinearForward<float>&);
-void run_medium(const Device&, const RbfLinearBackward<float>&);
+void run_fused_mma(const Device&, const RbfForward<float>&);
+void run_fused_mma(const Device&, const RbfBackward<float>&);
+void run_fused_mma(const Device&, const RbfLinearForward<float>&);
+void run_fused_mma(const Device&, const RbfLinearBackward<float>&);
 
 template <class T>
-void run_wide(const Device&, const RbfForward<T>&);
+void run_gemm(const Device&, const RbfForward<T>&);
 template <class T>
-void run_wide(const Device&, const RbfBackward<T>&);
+void run_gemm(const Device&, const RbfBackward<T>&);
 template <class T>
-void run_wide(const Device&, const RbfLinearForward<T>&);
+void run_gemm(const Device&, const RbfLinearForward<T>&);
 template <class T>
-void run_wide(const Device&, const RbfLinearBackward<T>&);
+void run_gemm(const Device&, const RbfLinearBackward<T>&);
 
 // The four RBF structs, which alone have `pairs`. Each group of outputs repeats the distances, so
-// with many groups it is quicker to pass the values through the wide form's slabs.
+// with many groups it is quicker to pass the values through the gemm form's slabs.
 template <template <class> class Args, class T, class = decltype(Args<T>::pairs)>
 void run(const Device& device, const Args<T>& args) {
   int64_t outputs = 0;
@@ -52,12 +52,14 @@ void run(const Device& device, const Args<T>& args) {
     outputs = args.outputs;
   }
   const int64_t features = args.pairs.features;
-  if (features <= kNarrow && outputs <= 4 * kNarrow) return run_narrow(device, args);
+  if (features <= kDirectFeatures && outputs <= 4 * kDirectFeatures)
+    return run_direct(device, args);
   if constexpr (std::is_same_v<T, float>) {
-    const bool fits = kNarrow < features && features <= kMedium && outputs <= 2 * kMediumOutputs;
-    if (fits && device.tensor_cores) return run_medium(device, args);
+    const bool fits =
+        kDirectFeatures < features && features <= kMmaFeatures && outputs <= 2 * kMmaOutputs;
+    if (fits && device.tensor_cores) return run_fused_mma(device, args);
   }
-  run_wide(device, args);
+  run_gemm(device, args);
 }
 
 template <class T>

@@ -12,25 +12,25 @@ class OptimizerTensors {
   const bool hidden_major;
 
   OptimizerTensors(const std::vector<Tensor>& parameters, const std::vector<Tensor>& velocities,
-                   const OptionalTensor& stamps, int64_t step, double momentum, double shrink,
+                   const OptionalTensor& last_step, int64_t step, double momentum, double shrink,
                    bool may_be_hidden_major)
       : model(first_of(parameters)),
-        hidden_major(may_be_hidden_major && !stamps && !model.is_item_major(parameters[0])),
+        hidden_major(may_be_hidden_major && !last_step && !model.is_item_major(parameters[0])),
         parameters_(parameters),
         velocities_(velocities),
-        stamps_(stamps),
+        last_step_(last_step),
         step_(step),
         momentum_(momentum),
         shrink_(shrink) {
     require_layout(parameters);
-    if (velocities.size() != (stamps ? parameters.size() : 0)) {
-      refuse("stamps and one velocity per parameter must come together");
+    if (velocities.size() != (last_step ? parameters.size() : 0)) {
+      refuse("last_step and one velocity per parameter must come together");
     }
     if (step < 0 || step >= kLargest<int32_t>) refuse("step must be from 0 to 2^31 - 2");
-    if (stamps) {
+    if (last_step) {
       require_layout(velocities);
-      model.indices("stamps", *stamps, ScalarType::Int, model.visible);
-      if (!stamps->is_contiguous()) refuse("stamps must be contiguous");
+      model.indices("last_step", *last_step, ScalarType::Int, model.visible);
+      if (!last_step->is_contiguous()) refuse("last_step must be contiguous");
     } else if (momentum != 0 || shrink != 0) {
       refuse("momentum and shrink need velocities");
     }
@@ -42,7 +42,7 @@ class OptimizerTensors {
             model.hidden,
             pointers<T>(parameters_),
             pointers<T>(velocities_),
-            stamps_ ? writable<int32_t>(*stamps_) : nullptr,
+            last_step_ ? writable<int32_t>(*last_step_) : nullptr,
             int32_t(step_),
             momentum_,
             shrink_};
@@ -81,7 +81,7 @@ class OptimizerTensors {
   }
 
   const std::vector<Tensor>&parameters_, &velocities_;
-  OptionalTensor stamps_;
+  OptionalTensor last_step_;
   int64_t step_;
   double momentum_, shrink_;
 };
@@ -89,16 +89,16 @@ class OptimizerTensors {
 template <class Backend>
 struct LearningOps {
   static void catch_up(OptionalTensor items, std::vector<Tensor> parameters,
-                       std::vector<Tensor> velocities, Tensor stamps, int64_t step, double momentum,
-                       double shrink) {
-    const OptimizerTensors state(parameters, velocities, stamps, step, momentum, shrink, false);
+                       std::vector<Tensor> velocities, Tensor last_step, int64_t step,
+                       double momentum, double shrink) {
+    const OptimizerTensors state(parameters, velocities, last_step, step, momentum, shrink, false);
     const int64_t count = items ? items->numel() : state.model.visible;
     if (items) {
       items = state.model.indices("items", *items, ScalarType::Int, count);
       require_items_below(*items, state.model.visible);
     }
     if (count == 0) return;
-    Backend backend(stamps);
+    Backend backend(last_step);
     with_scalar(state.model.placement.type, [&](auto zero) {
       using T = decltype(zero);
       backend.run(CatchUp<T>{state.optimizer<T>(), count, readable<int32_t>(items)});
@@ -108,9 +108,9 @@ struct LearningOps {
   static void contrastive_update(Tensor v0, Tensor offsets, Tensor items, Tensor vk, Tensor ph0,
                                  Tensor phk, double missing_as, double rate,
                                  std::vector<Tensor> parameters, std::vector<Tensor> velocities,
-                                 OptionalTensor stamps, int64_t step, double momentum,
+                                 OptionalTensor last_step, int64_t step, double momentum,
                                  double shrink) {
-    const OptimizerTensors state(parameters, velocities, stamps, step, momentum, shrink,
+    const OptimizerTensors state(parameters, velocities, last_step, step, momentum, shrink,
                                  Backend::kReadsHiddenMajor);
     const RbmShape& model = state.model;
     const BatchTensors batch(model, v0, offsets, items);

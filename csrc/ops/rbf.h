@@ -3,7 +3,7 @@
 
 #include <tuple>
 
-#include "common/rbf_args.h"
+#include "common/rbf/arguments.h"
 #include "ops/tensors.h"
 
 namespace shallow_ext {
@@ -43,16 +43,15 @@ class PairTensors {
   // Makes a contiguous copy in another dtype.
   using Convert = Tensor (*)(const Tensor&, const Placement& from, const Placement& to);
 
-  const Tensor &x, &positions;      // as given
+  const Tensor &x, &centers;        // as given
   const Placement given, computed;  // kernels compute the 16-bit types in float32
   Shape leading;
-  int64_t rows, centers, features;
+  int64_t rows, num_centers, features;
 
-  PairTensors(Convert convert, const Tensor& x, const Tensor& positions,
-              const OptionalTensor& sigmas, Radial radial,
-              const OptionalTensor& distances = std::nullopt)
+  PairTensors(Convert convert, const Tensor& x, const Tensor& centers, const OptionalTensor& sigmas,
+              Radial radial, const OptionalTensor& distances = std::nullopt)
       : x(x),
-        positions(positions),
+        centers(centers),
         given(x),
         computed(given.as(given.type == ScalarType::Double ? given.type : ScalarType::Float)),
         convert_(convert),
@@ -61,21 +60,21 @@ class PairTensors {
       refuse("x has dtype " + describe(given.type) +
              ", but must be float16, bfloat16, float32 or float64");
     }
-    given.require("centers", positions, "x");
-    require_matrix("centers", positions, "(centres, features)");
-    centers = positions.size(0);
-    features = positions.size(1);
+    given.require("centers", centers, "x");
+    require_matrix("centers", centers, "(centres, features)");
+    num_centers = centers.size(0);
+    features = centers.size(1);
     if (features == 0) refuse("centers has no features, but needs at least one");
     leading = leading_shape("x", x, features, "features, as centers does");
     rows = count_of(leading);
-    if (sigmas) sigmas_ = input("sigmas", *sigmas, {centers});
-    if (distances) computed.require("distances", *distances, "x", extended(leading, centers));
+    if (sigmas) sigmas_ = input("sigmas", *sigmas, {num_centers});
+    if (distances) computed.require("distances", *distances, "x", extended(leading, num_centers));
     distances_ = packed(distances);
   }
 
   Storage storage() const { return storage_of(given.type); }
 
-  bool empty() const { return rows == 0 || centers == 0; }
+  bool empty() const { return rows == 0 || num_centers == 0; }
 
   Tensor input(const char* name, const Tensor& tensor, const Shape& shape) const {
     given.require(name, tensor, "x", shape);
@@ -84,10 +83,10 @@ class PairTensors {
 
   // An input with a number for each pair, as a matrix. It keeps its strides if it can.
   Tensor per_pair(const char* name, const Tensor& tensor) const {
-    given.require(name, tensor, "x", extended(leading, centers));
+    given.require(name, tensor, "x", extended(leading, num_centers));
     if (tensor.dim() == 2) return tensor;
     return torch::stable::view(leading_axes_merge(tensor) ? tensor : packed(tensor),
-                               {rows, centers});
+                               {rows, num_centers});
   }
 
   // Contiguous, and in the type that kernels compute in.
@@ -102,9 +101,14 @@ class PairTensors {
   // `RbfBridge::run` supplies the points.
   template <class T>
   Pairs<T> pairs() const {
-    return {
-        rows,   centers, features, nullptr, nullptr, readable<T>(sigmas_), readable<T>(distances_),
-        radial_};
+    return {rows,
+            num_centers,
+            features,
+            nullptr,
+            nullptr,
+            readable<T>(sigmas_),
+            readable<T>(distances_),
+            radial_};
   }
 
  private:
@@ -121,25 +125,25 @@ inline Tensor gradient(const Placement& placement, bool wanted, const Shape& sha
 }
 
 struct GradientTensors {
-  Tensor x, positions, sigmas;
+  Tensor x, centers, sigmas;
   const bool halves;  // whether the first two have a 16-bit type
 
   GradientTensors(const PairTensors& in, const Placement& points, int64_t wanted, bool has_terms)
       : x(gradient(points, wanted & 1, extended(in.leading, in.features), has_terms)),
-        positions(gradient(points, wanted & 2, {in.centers, in.features}, has_terms)),
-        sigmas(gradient(in.computed, wanted & 4, {in.centers}, has_terms)),
+        centers(gradient(points, wanted & 2, {in.num_centers, in.features}, has_terms)),
+        sigmas(gradient(in.computed, wanted & 4, {in.num_centers}, has_terms)),
         halves(points.type != in.computed.type) {}
 
   template <class T>
   PairGradients<T> pointers() const {
     if (halves) return {nullptr, nullptr, writable<T>(sigmas)};
-    return {writable<T>(x), writable<T>(positions), writable<T>(sigmas)};
+    return {writable<T>(x), writable<T>(centers), writable<T>(sigmas)};
   }
 
   // All three in the inputs' dtype, and then any others.
   template <class... Others>
   auto narrowed(const PairTensors& in, const Others&... others) const {
-    return std::tuple(halves ? x : in.narrowed(x), halves ? positions : in.narrowed(positions),
+    return std::tuple(halves ? x : in.narrowed(x), halves ? centers : in.narrowed(centers),
                       in.narrowed(sigmas), in.narrowed(others)...);
   }
 };
@@ -167,9 +171,9 @@ struct RbfBridge {
 
   template <template <class> class Args, class T>
   static void run(const PairTensors& in, Args<T> args, LargeTensors = {}) {
-    const Tensor x = in.widened(in.x), positions = in.widened(in.positions);
+    const Tensor x = in.widened(in.x), centers = in.widened(in.centers);
     args.pairs.x = readable<T>(x);
-    args.pairs.positions = readable<T>(positions);
+    args.pairs.centers = readable<T>(centers);
     Backend(in.x).run(args);
   }
 };
@@ -234,7 +238,8 @@ struct RbfOps {
     grad = Bridge::large_input(in, grad);
     const bool has_terms = !in.empty() && outputs > 0;
     const GradientTensors grads(in, Bridge::large_results(in), wanted, has_terms);
-    const Tensor grad_weight = gradient(in.computed, wanted & 8, {outputs, in.centers}, has_terms);
+    const Tensor grad_weight =
+        gradient(in.computed, wanted & 8, {outputs, in.num_centers}, has_terms);
     if (has_terms && (wanted & 15)) {
       with_scalar(in.computed.type, [&](auto zero) {
         using T = decltype(zero);
@@ -251,11 +256,11 @@ struct RbfOps {
  private:
   static Tensor checked_weight(const PairTensors& in, const Tensor& weight) {
     require_matrix("weight", weight, "(outputs, centres)");
-    return in.input("weight", weight, {weight.size(0), in.centers});
+    return in.input("weight", weight, {weight.size(0), in.num_centers});
   }
 
   static Tensor forward(const PairTensors& in) {
-    const Tensor out = in.given.empty(extended(in.leading, in.centers));
+    const Tensor out = in.given.empty(extended(in.leading, in.num_centers));
     if (in.empty()) return out;
     with_scalar(in.computed.type, [&](auto zero) {
       using T = decltype(zero);

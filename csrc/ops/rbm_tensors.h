@@ -1,7 +1,7 @@
 // Checks of the tensors that the RBM operators take.
 #pragma once
 
-#include "common/rbm_args.h"
+#include "common/rbm/arguments.h"
 #include "ops/tensors.h"
 
 namespace shallow_ext {

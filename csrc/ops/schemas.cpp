@@ -1,4 +1,5 @@
 // The operators under torch.ops.shallow_ext. Their fakes and derivatives are in shallow_ext/_ops/.
+// Exported programs hold these schemas, so no name in them may change.
 #include <torch/csrc/stable/library.h>
 
 STABLE_TORCH_LIBRARY(shallow_ext, m) {
@@ -8,8 +9,8 @@ STABLE_TORCH_LIBRARY(shallow_ext, m) {
   m.def(
       "rbf_backward(Tensor grad, Tensor x, Tensor centers, Tensor sigmas, str kernel, "
       "Tensor? distances, int wanted) -> (Tensor, Tensor, Tensor)");
-  // CPU only. As `rbf_backward`, but of the activations' derivative along a move of the three
-  // inputs, and then along each move of x that `more_x` stacks. That derivative is the fourth
+  // CPU only. As `rbf_backward`, but of the activations' derivative along a tangent of the three
+  // inputs, and then along each tangent of x that `more_x` stacks. That derivative is the fourth
   // result.
   m.def(
       "rbf_directional(Tensor grad, Tensor x, Tensor centers, Tensor sigmas, str kernel, "
@@ -52,7 +53,8 @@ STABLE_TORCH_LIBRARY(shallow_ext, m) {
   // CPU only. `target` is contiguous.
   m.def("copy_transposed(Tensor(a!) target, Tensor source) -> ()");
 
-  // `parameters` is [W, a, b] or [W, a, b, U]; `velocities` matches it or is empty.
+  // `parameters` is [W, a, b] or [W, a, b, U]; `velocities` matches it or is empty. `stamps` is
+  // each item's last_step.
   m.def(
       "catch_up(Tensor? items, Tensor(a!)[] parameters, Tensor(b!)[] velocities, "
       "Tensor(c!) stamps, int step, float momentum, float shrink) -> ()");

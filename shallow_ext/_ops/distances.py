@@ -3,7 +3,7 @@
 Three maps are each other's derivatives. With pairs of points p = (x, c) and q = (y, d):
 
     distances(p)[n, k]   = |x[n] - c[k]|²
-    pull(w, p)           = the gradient in p of Σ w * distances(p)
+    gradients(w, p)      = the gradient in p of Σ w * distances(p)
     products(p, q)[n, k] = 2 (x[n] - c[k]) · (y[n] - d[k])
 """
 
@@ -20,14 +20,14 @@ from shallow_ext._ops.unfused import is_transformed, needs_plain_torch
 
 _PAIRS_AT_ONCE = 2**24  # in a float64 temporary
 squared_distances = operator("squared_distances")
-_pull, _directional = operator("squared_distances_backward"), operator("rbf_directional")
+_backward_kernel, _directional = operator("squared_distances_backward"), operator("rbf_directional")
 
 
-def _pulled(weights: Tensor, x: Tensor, centers: Tensor, needs: Sequence[bool]) -> Gradients:
-    return tuple(only(needs, _pull(weights, x, centers, wanted_bits(needs))))
+def _gradients(weights: Tensor, x: Tensor, centers: Tensor, needs: Sequence[bool]) -> Gradients:
+    return tuple(only(needs, _backward_kernel(weights, x, centers, wanted_bits(needs))))
 
 
-def _pull_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> Gradients:
+def _gradients_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> Gradients:
     """One of the points may be None, which stands for zeros."""
     if not any(needs):
         return None, None
@@ -36,11 +36,11 @@ def _pull_if(needs: Sequence[bool], weights: Tensor, x: Any, centers: Any) -> Gr
     if centers is None:
         centers = x.new_zeros(weights.shape[-1], x.shape[-1])
     if needs_plain_torch(weights, x, centers):
-        pulls = 2 * weights.unsqueeze(-1) * (widened(x).unsqueeze(-2) - widened(centers))
-        return only(needs, (pulls.sum(-2), -pulls.reshape(-1, *centers.shape).sum(0)))
+        terms = 2 * weights.unsqueeze(-1) * (widened(x).unsqueeze(-2) - widened(centers))
+        return only(needs, (terms.sum(-2), -terms.reshape(-1, *centers.shape).sum(0)))
     if torch.is_grad_enabled():
-        return _Pull.apply(weights, x, centers, needs)
-    return _pulled(weights, x, centers, needs)
+        return _Gradients.apply(weights, x, centers, needs)
+    return _gradients(weights, x, centers, needs)
 
 
 def _products(x: Tensor, c: Tensor, y: Tensor | None, d: Tensor | None) -> Tensor:
@@ -81,24 +81,24 @@ def _expanded_products(x: Tensor, c: Tensor, y: Tensor | None, d: Tensor | None)
     return out.view(shape)
 
 
-class _Pull(torch.autograd.Function):
+class _Gradients(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weights: Tensor, x: Tensor, centers: Tensor, needs: Any) -> Gradients:
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(weights, x, centers)
-        return _pulled(weights, x, centers, needs)
+        return _gradients(weights, x, centers, needs)
 
     @staticmethod
-    def backward(ctx: Any, *moves: Tensor | None) -> tuple[Tensor | None, ...]:
-        if moves[0] is None and moves[1] is None:
+    def backward(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        if tangents[0] is None and tangents[1] is None:
             return None, None, None, None
         weights, *points = inputs = ctx.saved_tensors
         needs = asked_for(ctx, inputs)
         products = _Products.apply if torch.is_grad_enabled() else _products
-        if needs_plain_torch(*moves):
+        if needs_plain_torch(*tangents):
             products = _expanded_products
-        grad_weights = products(*points, *moves) if needs[0] else None
-        return grad_weights, *_pull_if(needs[1:], weights, *moves), None
+        grad_weights = products(*points, *tangents) if needs[0] else None
+        return grad_weights, *_gradients_if(needs[1:], weights, *tangents), None
 
 
 class _Products(torch.autograd.Function):
@@ -111,7 +111,7 @@ class _Products(torch.autograd.Function):
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
         x, c, y, d = inputs = ctx.saved_tensors
         needs = asked_for(ctx, inputs)
-        return *_pull_if(needs[:2], weights, y, d), *_pull_if(needs[2:], weights, x, c)
+        return *_gradients_if(needs[:2], weights, y, d), *_gradients_if(needs[2:], weights, x, c)
 
 
 def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor | None) -> None:
@@ -122,7 +122,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     points = ctx.saved_tensors
     # While torch.compile traces this, the pass that is running is not the one that will be.
     needs = ctx.needs_input_grad if torch.compiler.is_compiling() else asked_for(ctx, points)
-    return tuple(_pull_if(needs, grad, *points))
+    return tuple(_gradients_if(needs, grad, *points))
 
 
 torch.library.register_autograd("shallow_ext::squared_distances", _backward, setup_context=_save)

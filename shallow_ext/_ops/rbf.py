@@ -82,7 +82,7 @@ def keeps_distances(x: Tensor, centers: Tensor) -> bool:
     if centers.dim() != 2 or centers.shape[1] <= 95:
         return False
     count, features = centers.shape
-    # The GPU's medium kernels have no use for them.
+    # The GPU's fused_mma kernels have no use for them.
     if features <= 128 and x.is_cuda and x.element_size() <= 4:
         return False
     rows = x.numel() // features

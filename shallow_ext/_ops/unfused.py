@@ -29,7 +29,7 @@ def needs_plain_torch(*tensors: Tensor | None) -> bool:
     return is_transformed(*tensors) if torch.is_grad_enabled() else under_forward_ad()
 
 
-def pulled_back(
+def vjp(
     outputs: Gradients,
     weights: Gradients,
     inputs: Sequence[Any],
@@ -56,7 +56,7 @@ def by_autograd(
     weights: Gradients,
     needs: Sequence[bool],
 ) -> Gradients:
-    """`pulled_back` through function(*inputs), with a graph if grad mode is on."""
+    """`vjp` through function(*inputs), with a graph if grad mode is on."""
     graph = torch.is_grad_enabled()
     with torch.enable_grad(), torch.autocast(inputs[0].device.type, enabled=False):
         # Fresh views keep each gradient partial, even if one input was computed from another.
@@ -69,4 +69,4 @@ def by_autograd(
                 "function that was called outside them; call it inside the transformed function"
             )
         out = function(*views)
-        return pulled_back([out] if isinstance(out, Tensor) else out, weights, views, needs, graph)
+        return vjp([out] if isinstance(out, Tensor) else out, weights, views, needs, graph)

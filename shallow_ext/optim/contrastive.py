@@ -157,18 +157,18 @@ class ContrastiveOptimizer:
         self._lazy = _is_fused(W) and all(map(is_item_major, parameters[::3]))
         self._steps = 0  # taken lazily since everything was last up to date
         self.velocities: list[Tensor] = []
-        self._stamps: Tensor | None = None
+        self._last_step: Tensor | None = None
         if momentum or shrink:
             self.velocities = [torch.zeros_like(parameter) for parameter in parameters]
-            self._stamps = W.new_zeros(W.shape[1], dtype=torch.int32)
+            self._last_step = W.new_zeros(W.shape[1], dtype=torch.int32)
 
     def catch_up(self, batch: Ratings | None = None) -> None:
         """Brings the weights that this batch reads up to date, or all of them."""
-        if self._stamps is None or self._steps == 0:
+        if self._last_step is None or self._steps == 0:
             return
         _catch_up(None if batch is None else batch.items, *self._state())
         if batch is None:
-            self._stamps.zero_()
+            self._last_step.zero_()
             self._steps = 0
 
     def step(self, v0: Visible, vk: Visible, ph0: Tensor, phk: Tensor, rate: float) -> None:
@@ -191,5 +191,5 @@ class ContrastiveOptimizer:
             parameter.add_(velocity)
 
     def _state(self) -> tuple[object, ...]:
-        state = (self.parameters, self.velocities, self._stamps)
+        state = (self.parameters, self.velocities, self._last_step)
         return *state, self._steps, self.momentum, self.shrink

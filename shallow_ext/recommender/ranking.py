@@ -99,8 +99,8 @@ class Ranking(nn.Module):
     def _scores(self, liked: Ratings) -> Tensor:
         units = self._units(liked)
         # A few likes would barely stir the hidden units, so they count as a usual user's would.
-        loudness = (self.usual_likes.float() / units.counts()).clamp_min(1)
-        hidden = self.rbm(units.with_values(loudness[units.users()]).to(self.rbm.W.device))
+        input_scale = (self.usual_likes.float() / units.counts()).clamp_min(1)
+        hidden = self.rbm(units.with_values(input_scale[units.users()]).to(self.rbm.W.device))
         scores = torch.addmm(self.rbm.b, hidden, self.rbm.W, beta=_POPULARITY_BOOST).cpu()
         scores[units.counts() == 0] = self.prior
         return scores

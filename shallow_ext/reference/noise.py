@@ -1,4 +1,4 @@
-"""The kernels' random numbers in pure torch: the twin of csrc/common/philox.h."""
+"""The kernels' random numbers in pure torch: the twin of csrc/common/rbm/philox.h."""
 
 import torch
 from torch import Generator, Tensor

@@ -18,7 +18,7 @@ def _root(squared: Tensor) -> Tensor:
     return squared.masked_fill(at_zero, 1).sqrt().masked_fill(at_zero, 0)
 
 
-def _gain(sigmas: Tensor) -> Tensor:
+def _inv_sigma(sigmas: Tensor) -> Tensor:
     """1 / |sigma|, held low enough that its square is finite. For the decaying functions."""
     return sigmas.abs().clamp_min(torch.finfo(sigmas.dtype).tiny ** 0.45).reciprocal()
 
@@ -36,15 +36,15 @@ def _polynomial(coefficients: Sequence[float], s: Tensor) -> Tensor:
 
 
 def _with_series(
-    d2: Tensor, gain: Tensor, formula: _OfTensor, series: Sequence[float], below: float
+    d2: Tensor, inv_sigma: Tensor, formula: _OfTensor, series: Sequence[float], below: float
 ) -> Tensor:
     """formula(u), or near the centre its series in u, which has no linear term.
 
     Derivatives of the formula cancel there, and at 0 the root hides them all. The series' even
     powers come straight from d2, so the derivatives that exist take their true values.
     """
-    u = _root(d2) * gain
-    u2 = (d2 * gain.square()).clamp_max(2 * below**2)
+    u = _root(d2) * inv_sigma
+    u2 = (d2 * inv_sigma.square()).clamp_max(2 * below**2)
     odd = u.clamp_max(2 * below) * u2 * _polynomial(series[3::2], u2)
     return torch.where(u < below, _polynomial(series[::2], u2) + odd, formula(u.clamp_max(_FAR)))
 
@@ -61,7 +61,7 @@ def _matern(order: float, factor: Sequence[float]) -> Callable[[Tensor, Tensor],
 
     def matern(d2: Tensor, sigmas: Tensor) -> Tensor:
         below = 0.05 if d2.dtype == torch.float64 else 0.5
-        return _with_series(d2, order**0.5 * _gain(sigmas), formula, series, below)
+        return _with_series(d2, order**0.5 * _inv_sigma(sigmas), formula, series, below)
 
     return matern
 
@@ -70,13 +70,13 @@ def _wendland(d2: Tensor, sigmas: Tensor) -> Tensor:
     def formula(u: Tensor) -> Tensor:
         return (1 - u).clamp_min(0) ** 4 * (4 * u + 1)
 
-    return _with_series(d2, _gain(sigmas), formula, (1, 0, -10, 20, -15, 4), 0.25)
+    return _with_series(d2, _inv_sigma(sigmas), formula, (1, 0, -10, 20, -15, 4), 0.25)
 
 
 def _multiquadric(d2: Tensor, sigmas: Tensor) -> Tensor:
     u = _u(d2, sigmas)
     # Where u² would overflow, the 1 beside it has long ceased to count.
-    return torch.where(u < 1e12, (1 + (d2 * _gain(sigmas).square()).clamp_max(1e25)).sqrt(), u)
+    return torch.where(u < 1e12, (1 + (d2 * _inv_sigma(sigmas).square()).clamp_max(1e25)).sqrt(), u)
 
 
 def _thin_plate(d2: Tensor, sigmas: Tensor) -> Tensor:
@@ -85,15 +85,15 @@ def _thin_plate(d2: Tensor, sigmas: Tensor) -> Tensor:
 
 
 _FORMULAS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "gaussian": lambda d2, sigmas: (d2 * (-0.5 * _gain(sigmas).square())).exp(),
+    "gaussian": lambda d2, sigmas: (d2 * (-0.5 * _inv_sigma(sigmas).square())).exp(),
     # The width is unused, but its gradient is 0 rather than absent.
     "linear": lambda d2, sigmas: (
         sigmas.masked_fill(sigmas.new_ones((), dtype=torch.bool), 1) - _root(d2)
     ),
-    "inverse_quadratic": lambda d2, sigmas: (1 + d2 * _gain(sigmas).square()).reciprocal(),
+    "inverse_quadratic": lambda d2, sigmas: (1 + d2 * _inv_sigma(sigmas).square()).reciprocal(),
     "multiquadric": _multiquadric,
-    "inverse_multiquadric": lambda d2, sigmas: (1 + d2 * _gain(sigmas).square()).rsqrt(),
-    "exponential": lambda d2, sigmas: (_root(d2) * -_gain(sigmas)).exp(),
+    "inverse_multiquadric": lambda d2, sigmas: (1 + d2 * _inv_sigma(sigmas).square()).rsqrt(),
+    "exponential": lambda d2, sigmas: (_root(d2) * -_inv_sigma(sigmas)).exp(),
     "matern32": _matern(3, (1, 1)),
     "matern52": _matern(5, (1, 1, 1 / 3)),
     "thin_plate": _thin_plate,
@@ -115,4 +115,4 @@ def radial(d2: Tensor, sigmas: Tensor, kernel: Kernel) -> Tensor:
     check_kernel(kernel)
     if isinstance(kernel, str):
         return _FORMULAS[kernel](d2, sigmas)
-    return kernel(_root(d2) * _gain(sigmas))
+    return kernel(_root(d2) * _inv_sigma(sigmas))

@@ -11,8 +11,8 @@ from shallow_ext.files import storage
 from shallow_ext.files.atomic import PathLike, check_writable, remove_stale_drafts
 from shallow_ext.layers.rbm import RBM
 from shallow_ext.ratings import Ratings
+from shallow_ext.training.group import ProcessGroup
 from shallow_ext.training.recipe import Recipe
-from shallow_ext.training.team import Team
 
 _KIND = "checkpoint"
 
@@ -30,38 +30,38 @@ def describe(rbm: RBM) -> str:
     return f"{rbm.extra_repr()}, {rbm.W.dtype}{sources}"
 
 
-def _fingerprint(tables: list[Ratings], team: Team) -> str:
+def _fingerprint(tables: list[Ratings], group: ProcessGroup) -> str:
     own = torch.tensor(list(digest(tables)), dtype=torch.uint8, device=tables[0].device)
-    return bytes(team.join([own])[0].tolist()).hex()
+    return bytes(group.join([own])[0].tolist()).hex()
 
 
 class Checkpoint:
     """Only the first rank touches the file, so the ranks need no shared disk."""
 
     def __init__(
-        self, path: PathLike, rbm: RBM, recipe: Recipe, tables: list[Ratings], team: Team
+        self, path: PathLike, rbm: RBM, recipe: Recipe, tables: list[Ratings], group: ProcessGroup
     ) -> None:
-        self.path, self._team = path, team
+        self.path, self._group = path, group
         # What must match for a run to continue exactly. Unless annealed, it may be lengthened.
         self._run = asdict(recipe) | {
             "epochs": recipe.epochs if recipe.anneal else None,
             "RBM": describe(rbm),
-            "number of processes": team.size,
-            "data": _fingerprint(tables, team),
+            "number of processes": group.size,
+            "data": _fingerprint(tables, group),
         }
         del self._run["biases_from_data"]  # which concerns only the start
 
     def read(self, seed: int | None) -> storage.Saved | None:
         """What an earlier run left, if anything. A seed of None accepts that run's."""
         found: Any = None
-        if self._team.rank == 0:
+        if self._group.rank == 0:
             try:
                 check_writable(self.path)
                 remove_stale_drafts(self.path)
                 found = storage.load(self.path, _KIND) if Path(self.path).exists() else None
             except (OSError, ValueError) as error:
                 found = error  # raised on every rank, or the others would wait for ever
-        found = self._team.from_first(found)
+        found = self._group.from_first(found)
         if isinstance(found, Exception):
             raise found
         expected = self._run | ({} if seed is None else {"seed": seed})
@@ -75,5 +75,5 @@ class Checkpoint:
         return found
 
     def write(self, settings: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
-        if self._team.rank == 0:
+        if self._group.rank == 0:
             storage.save(self.path, storage.Saved(_KIND, self._run | settings, tensors))

@@ -8,8 +8,8 @@ from torch import Generator, Tensor
 from shallow_ext.layers.parameters import assign
 from shallow_ext.layers.rbm import RBM
 from shallow_ext.ratings import Ratings, item_totals, offsets_of, smoothed_means
+from shallow_ext.training.group import ProcessGroup
 from shallow_ext.training.shard import Batch
-from shallow_ext.training.team import Team
 from shallow_ext.visible import Visible
 
 
@@ -19,11 +19,11 @@ class Phases(NamedTuple):
     ph0: Tensor
     phk: Tensor
 
-    def joined(self, team: Team) -> "Phases":
+    def joined(self, group: ProcessGroup) -> "Phases":
         """The whole batch's. Ranks exchange this, since it is far smaller than the gradient."""
-        if team.size == 1:
+        if group.size == 1:
             return self
-        counts, items, values, *rest = team.join(
+        counts, items, values, *rest = group.join(
             [self.v0.counts(), self.v0.items, self.v0.values, *self[1:]]
         )
         return Phases(Ratings._trusted(offsets_of(counts), items, values, self.v0.shape[1]), *rest)
@@ -67,10 +67,12 @@ def implicit_phases(rbm: RBM, batch: Batch, k: int, generator: Generator) -> Pha
 
 
 @torch.no_grad()
-def set_biases(rbm: RBM, ratings: Ratings, total_users: int, implicit: bool, team: Team) -> None:
+def set_biases(
+    rbm: RBM, ratings: Ratings, total_users: int, implicit: bool, group: ProcessGroup
+) -> None:
     """Sets b to each item's log-odds of being liked, drawn a little toward the overall rate."""
     totals = item_totals(ratings)
-    liked, rated = team.total(totals.to(ratings.device) if team.size > 1 else totals)
+    liked, rated = group.total(totals.to(ratings.device) if group.size > 1 else totals)
     if implicit:
         rated = torch.full_like(rated, total_users)
     try:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from shallow_ext.ratings import Ratings
-from shallow_ext.training.team import Team
+from shallow_ext.training.group import ProcessGroup
 
 _RATINGS_AT_ONCE = 2**19  # selected together, to spread the cost of selecting
 
@@ -21,18 +21,18 @@ class Batch(NamedTuple):
 
 
 class Shard:
-    def __init__(self, ratings: Ratings, team: Team, already_sharded: bool) -> None:
+    def __init__(self, ratings: Ratings, group: ProcessGroup, already_sharded: bool) -> None:
         self.rows = slice(None)
-        if team.size > 1 and not already_sharded:
+        if group.size > 1 and not already_sharded:
             # Even shares of the ratings, not of the users.
-            goals = torch.arange(team.size, device=ratings.device) * ratings.nnz // team.size
+            goals = torch.arange(group.size, device=ratings.device) * ratings.nnz // group.size
             cuts = [*torch.searchsorted(ratings.offsets, goals).tolist(), len(ratings)]
-            self.rows = slice(cuts[team.rank], cuts[team.rank + 1])
+            self.rows = slice(cuts[group.rank], cuts[group.rank + 1])
             ratings = ratings[self.rows]
         self.ratings = ratings
         own = torch.tensor([[len(ratings), ratings.nnz]], device=ratings.device)
-        sizes = team.join([own])[0]
-        self.first_user, self.first_rating = sizes[: team.rank].sum(0).tolist()
+        sizes = group.join([own])[0]
+        self.first_user, self.first_rating = sizes[: group.rank].sum(0).tolist()
         self.total_users, self.total_ratings = sizes.sum(0).tolist()
 
     def batches(self, order: Tensor, batch_size: int) -> Iterator[Batch]:

@@ -22,10 +22,10 @@ from shallow_ext.layers.rbm import RBM
 from shallow_ext.ratings import Ratings
 from shallow_ext.training import phases
 from shallow_ext.training.checkpoint import Checkpoint, describe, digest
+from shallow_ext.training.group import ProcessGroup
 from shallow_ext.training.learners import learner_for
 from shallow_ext.training.recipe import Recipe
 from shallow_ext.training.shard import Batch, Shard
-from shallow_ext.training.team import Team
 from shallow_ext.visible import Visible
 
 _LARGEST_WEIGHT = 1e6  # far past the point where every unit has saturated
@@ -41,8 +41,10 @@ class Epoch(NamedTuple):
 class _Run:
     """Everything that changes while an RBM trains."""
 
-    def __init__(self, rbm: RBM, shard: Shard, recipe: Recipe, team: Team, seed: int) -> None:
-        self.rbm, self.shard, self.recipe, self.team, self.seed = rbm, shard, recipe, team, seed
+    def __init__(
+        self, rbm: RBM, shard: Shard, recipe: Recipe, group: ProcessGroup, seed: int
+    ) -> None:
+        self.rbm, self.shard, self.recipe, self.group, self.seed = rbm, shard, recipe, group, seed
         self.learner = learner_for(rbm, recipe.momentum, recipe.rate * recipe.weight_decay)
         self.optimizer = self.learner.optimizer
         self.complete = shard.total_ratings == shard.total_users * rbm.nv and not recipe.implicit
@@ -57,18 +59,18 @@ class _Run:
 
     def start(self) -> None:
         values = self.shard.ratings.values
-        if not self.recipe.implicit and self.team.total((values != 1).count_nonzero()) == 0:
+        if not self.recipe.implicit and self.group.total((values != 1).count_nonzero()) == 0:
             raise ValueError(
                 "every rated entry is 1, so there is nothing to learn. -1 means not rated: recode "
                 "spins of ±1 to 0 and 1, or pass implicit=True to count what is not rated as 0"
             )
-        if self.team.size > 1:
-            self.rbm.load_state_dict(self.team.from_first(self._copy_of_weights()))
+        if self.group.size > 1:
+            self.rbm.load_state_dict(self.group.from_first(self._copy_of_weights()))
         wanted = self.recipe.biases_from_data
         if wanted or (wanted is None and not self.rbm.weights()[2].any()):  # or b has been trained
             shard = self.shard
             phases.set_biases(
-                self.rbm, shard.ratings, shard.total_users, self.recipe.implicit, self.team
+                self.rbm, shard.ratings, shard.total_users, self.recipe.implicit, self.group
             )
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -77,7 +79,7 @@ class _Run:
         )
         tensors |= {f"velocity.{i}": v for i, v in enumerate(self.optimizer.velocities)}
         if self.chains is not None:
-            tensors["chains"] = self.team.join([self.chains])[0].to(torch.uint8)
+            tensors["chains"] = self.group.join([self.chains])[0].to(torch.uint8)
         return {"seed": self.seed, "history": self.history}, tensors
 
     def resume(self, saved: storage.Saved) -> None:
@@ -136,8 +138,8 @@ class _Run:
             own = phases.implicit_phases(rbm, batch, recipe.k, generator)
         else:
             own = phases.masked_phases(rbm, batch, recipe.k, generator, self.complete, self.chains)
-        v0, vk, ph0, phk = own.joined(self.team)
-        if self.team.size > 1:
+        v0, vk, ph0, phk = own.joined(self.group)
+        if self.group.size > 1:
             optimizer.catch_up(v0)
         before, after = (phases.fastest_form(v, self.complete) for v in (v0, v0.with_values(vk)))
         optimizer.step(before, after, ph0, phk, rate if recipe.summed else rate / len(v0))
@@ -156,7 +158,7 @@ class _Run:
     def _log_loss(self, validation: Ratings) -> float:
         liked = self.learner.rbm.predict(self.shard.ratings, validation.users(), validation.items)
         losses = binary_cross_entropy(liked, validation.values, reduction="none")
-        return self.team.join([losses])[0].mean().item()
+        return self.group.join([losses])[0].mean().item()
 
 
 def _as_ratings(name: str, data: Visible, rbm: RBM) -> Ratings:
@@ -189,34 +191,34 @@ def train_rbm(
     Under torch.distributed every rank must call this. Each passes all the ratings or, if `sharded`,
     only its own users'. All end with the weights that one process would have found.
     """
-    recipe, team = dataclasses.replace(recipe or Recipe(), **settings), Team(rbm.W.device)
+    recipe, group = dataclasses.replace(recipe or Recipe(), **settings), ProcessGroup(rbm.W.device)
     if recipe.implicit and (rbm.missing_as != 0 or rbm.U is not None or validation is not None):
         raise ValueError("implicit needs missing_as=0, no conditional weights and no validation")
     ratings = _as_ratings("ratings", ratings, rbm)
     if validation is not None:
         validation = _as_ratings("validation", validation, rbm)
         check_shape("validation", validation, *ratings.shape)
-    team.require_same(
+    group.require_same(
         "the RBM's shape or the settings",
         f"{describe(rbm)} {recipe} {sharded} {validation is None}",
     )
-    if team.size > 1 and not sharded:
+    if group.size > 1 and not sharded:
         tables = [ratings] + ([] if validation is None else [validation])
         advice = "; give every rank the same ratings in the same order, or pass sharded=True"
-        team.require_same("the ratings", digest(tables).hex(), advice)
-    shard = Shard(ratings, team, sharded)
+        group.require_same("the ratings", digest(tables).hex(), advice)
+    shard = Shard(ratings, group, sharded)
     if shard.total_ratings == 0:
         raise ValueError("ratings has nothing rated, so there is nothing to train on")
     if validation is not None:
         validation = validation[shard.rows]
-        if team.total(torch.tensor(validation.nnz, device=validation.device)) == 0:
+        if group.total(torch.tensor(validation.nnz, device=validation.device)) == 0:
             raise ValueError("validation has nothing rated")
     chosen_seed = int(torch.randint(2**63 - 1, ())) if seed is None else int(seed) % 2**64
     tables = [shard.ratings] + ([] if validation is None else [validation])
-    file = None if checkpoint is None else Checkpoint(checkpoint, rbm, recipe, tables, team)
+    file = None if checkpoint is None else Checkpoint(checkpoint, rbm, recipe, tables, group)
     # Weights that were made in inference mode can be written only there.
     with torch.inference_mode(any(map(Tensor.is_inference, rbm.parameters()))), torch.no_grad():
-        run = _Run(rbm, shard, recipe, team, team.from_first(chosen_seed))
+        run = _Run(rbm, shard, recipe, group, group.from_first(chosen_seed))
         if file and (saved := file.read(None if seed is None else run.seed)):
             with storage.blaming(file.path):
                 run.resume(saved)
@@ -235,7 +237,7 @@ def _train(
     on_epoch: Callable[[Epoch], object] | None,
 ) -> None:
     batches = math.ceil(run.shard.total_users / run.recipe.batch_size)
-    hidden = True if run.team.rank else None if progress is None else not progress
+    hidden = True if run.group.rank else None if progress is None else not progress
     done, total = len(run.history) * batches, run.recipe.epochs * batches
     run.learner.load()
     with tqdm(initial=done, total=total, unit="batch", disable=hidden, leave=False) as bar:

@@ -18,7 +18,7 @@ SANITIZERS = {
 
 def kernel_files(csrc=CSRC):
     """Every CUDA source but the one that only asks the driver questions."""
-    return [path for path in sorted(csrc.glob("cuda/*.cu")) if path.stem != "capabilities"]
+    return [path for path in sorted(csrc.glob("cuda/**/*.cu")) if path.stem != "capabilities"]
 
 
 def run(*command):
@@ -36,7 +36,7 @@ def compile_object(source, sanitizer, folder, csrc=CSRC):
     """Compiles one file into `folder`, unless its preprocessed text is as it was last time."""
     options = ["-O2"] if source.stem == "scheduler" else ["-O1", *SANITIZERS[sanitizer]]
     command = [COMPILER, *FLAGS, *options, f"-I{GPU}", f"-I{csrc}", "-x", "c++", str(source)]
-    target = folder / f"{source.stem}.o"
+    target = folder / f"{source.parent.name}_{source.stem}.o"
     stamp = target.with_suffix(".sha256")
     digest = hashlib.sha256(f"{command}{run(*command, '-E')}".encode()).hexdigest()
     if not stamp.exists() or stamp.read_text() != digest:

@@ -97,11 +97,11 @@ def draw_visible(gpu, h, W, b, row_ids=None):
     return outputs
 
 
-def optimizer(parameters, velocities=(), stamps=None, step=0, momentum=0.0, shrink=0.0):
+def optimizer(parameters, velocities=(), last_step=None, step=0, momentum=0.0, shrink=0.0):
     """`parameters` is [W, a, b] or [W, a, b, U], with W and U stored item by item."""
     arrays = [
         tensors[index].T if index < len(tensors) else None
         for tensors in (parameters, velocities)
         for index in range(4)
     ]
-    return *parameters[0].T.shape, *arrays, stamps, step, momentum, shrink
+    return *parameters[0].T.shape, *arrays, last_step, step, momentum, shrink

@@ -52,7 +52,9 @@ def mutant(compiled, tmp_path):
 
 def test_a_removed_barrier(mutant):
     with (
-        mutant("thread", "narrow_forward.cu", "await_copies();", "ptx::wait_for_copies();") as gpu,
+        mutant(
+            "thread", "rbf/direct/forward.cu", "await_copies();", "ptx::wait_for_copies();"
+        ) as gpu,
         pytest.raises(KernelFault, match="data race"),
     ):
         calls.rbf(gpu, *points(70, 9, 3))
@@ -60,7 +62,9 @@ def test_a_removed_barrier(mutant):
 
 def test_an_off_by_one_past_the_end(mutant):
     with (
-        mutant("address", "column_sums.cu", "row < rows.end()", "row <= rows.end()") as gpu,
+        mutant(
+            "address", "primitives/column_sums.cu", "row < rows.end()", "row <= rows.end()"
+        ) as gpu,
         pytest.raises(KernelFault, match="heap-buffer-overflow"),
     ):
         check_chain(gpu, ratings(2, 9, 0.5), calls.compressed, *model(9, 5)[:3])
@@ -68,7 +72,9 @@ def test_an_off_by_one_past_the_end(mutant):
 
 def test_an_off_by_one_that_leaves_an_output_unwritten(mutant):
     with (
-        mutant("address", "partial_sums.cu", "element >= size", "element >= size - 1") as gpu,
+        mutant(
+            "address", "primitives/partial_sums.cu", "element >= size", "element >= size - 1"
+        ) as gpu,
         pytest.raises(AssertionError, match="off by nan"),
     ):
         check_rbf(gpu, points(130, 5, 2))

@@ -47,11 +47,11 @@ def test_update_with_momentum(gpu, shape, share, missing_as, dtype):
     gradients = oracle.contrastive_gradients(v0, *results, missing_as)
     oracle.momentum_step(*after, gradients, RATE, MOMENTUM, SHRINK)
 
-    stamps = torch.full((visible,), 3, dtype=torch.int32)
-    optimizer = calls.optimizer(*state, stamps, 3, MOMENTUM, SHRINK)
+    last_step = torch.full((visible,), 3, dtype=torch.int32)
+    optimizer = calls.optimizer(*state, last_step, 3, MOMENTUM, SHRINK)
     update(gpu, optimizer, calls.compressed(v0), v0, *results, missing_as)
     moved = (v0 >= 0).any(0) | (missing_as != 0)
-    assert torch.equal(stamps, 3 + moved.int())
+    assert torch.equal(last_step, 3 + moved.int())
     for tensors in zip(state, before, after, strict=True):
         assert_stepped(*tensors, moved)
 
@@ -85,20 +85,20 @@ def test_update_stays_inside_its_arrays(quick_gpu):
 def test_catch_up(gpu, listed, count, dtype):
     visible, hidden, step = 11, 131, 10
     state = [model(visible, hidden, dtype)[:count] for _ in ("parameters", "velocities")]
-    stamps = torch.arange(visible, dtype=torch.int32)
+    last_step = torch.arange(visible, dtype=torch.int32)
     chosen = torch.tensor([listed is None or item in listed for item in range(visible)])
     want = list(map(doubles, state))
     for past in range(step):
         stepped = list(map(doubles, want))
         oracle.momentum_step(*stepped, [0] * 4, RATE, MOMENTUM, SHRINK)
-        behind = chosen & (stamps <= past)
+        behind = chosen & (last_step <= past)
         for tensors, moved in zip(want, stepped, strict=True):
             for index in {0, 2, count - 1}:
                 tensors[index][:, behind] = moved[index][:, behind]
 
     items = None if listed is None else torch.tensor(listed, dtype=torch.int32)
-    optimizer = calls.optimizer(*state, stamps, step, MOMENTUM, SHRINK)
-    gpu.call("CatchUp", dtype, *optimizer, len(listed or stamps), items)
-    assert torch.equal(stamps, torch.arange(visible).masked_fill(chosen, step).int())
+    optimizer = calls.optimizer(*state, last_step, step, MOMENTUM, SHRINK)
+    gpu.call("CatchUp", dtype, *optimizer, len(listed or last_step), items)
+    assert torch.equal(last_step, torch.arange(visible).masked_fill(chosen, step).int())
     for got, expected in zip(state[0] + state[1], want[0] + want[1], strict=True):
         oracle.assert_values(got, expected)

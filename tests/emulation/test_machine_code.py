@@ -12,15 +12,15 @@ LOAD, STORE, SHARED, TENSOR_CORES = "LDG.E.128", "STG.E.128", "LDS.128", "HMMA.1
 PRODUCT = {LOAD, STORE, SHARED, TENSOR_CORES}
 COPY, FRAGMENTS = "LDGSTS.E", {"LDGSTS.E.BYPASS.128", "LDSM.16.M88.4", "HMMA.16816.F32"}
 HOT_KERNELS = {
-    "narrow_forward": {COPY, SHARED, STORE},
-    "narrow_backward": {COPY, SHARED},
-    "narrow_linear": {COPY, SHARED},
-    "medium_forward": {*FRAGMENTS, STORE},
-    "medium_linear": {*FRAGMENTS, TENSOR_CORES},
-    "medium_backward": FRAGMENTS,
-    "wide_forward": PRODUCT,
-    "wide_backward": PRODUCT,
-    "wide_pulls": PRODUCT,
+    "direct_forward": {COPY, SHARED, STORE},
+    "direct_backward": {COPY, SHARED},
+    "direct_linear": {COPY, SHARED},
+    "fused_mma_forward": {*FRAGMENTS, STORE},
+    "fused_mma_linear": {*FRAGMENTS, TENSOR_CORES},
+    "fused_mma_backward": FRAGMENTS,
+    "gemm_forward": PRODUCT,
+    "gemm_backward": PRODUCT,
+    "gemm_gradients": PRODUCT,
     "multiply_tiles": PRODUCT,
     "hidden_layer": PRODUCT,
     "visible_layer": PRODUCT,
@@ -32,10 +32,10 @@ HOT_KERNELS = {
 
 # These keep as many sums as there are registers, so their largest forms spill a few (in bytes).
 STACK_FRAMES = {
-    "narrow_linear": 16,
-    "narrow_backward": 96,
-    "medium_linear": 24,
-    "medium_backward": 128,
+    "direct_linear": 16,
+    "direct_backward": 96,
+    "fused_mma_linear": 24,
+    "fused_mma_backward": 128,
     "row_chain": 24,
 }
 
@@ -56,7 +56,7 @@ def cubins(tmp_path_factory):
     flags = ["-O3", "-std=c++17", "--expt-relaxed-constexpr", "-arch=sm_90", "-cubin", "-Xptxas=-v"]
 
     def compile_one(source):
-        cubin = folder / f"{source.stem}.cubin"
+        cubin = folder / f"{source.parent.name}_{source.stem}.cubin"
         return cubin, build.run("nvcc", *flags, f"-I{build.CSRC}", source, "-o", cubin)
 
     return dict(build.in_parallel(compile_one, build.kernel_files()))

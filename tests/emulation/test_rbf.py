@@ -9,7 +9,7 @@ from support import oracle
 from shallow_ext import reference
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["float", "double"])
-FORMS = pytest.mark.parametrize("features", [3, 19, 129], ids=["narrow", "medium", "wide"])
+FORMS = pytest.mark.parametrize("features", [3, 19, 129], ids=["direct", "fused_mma", "gemm"])
 
 
 @DTYPES
@@ -74,7 +74,7 @@ def test_blocks_that_take_many_tiles(gpu, shape):
     check_rbf(gpu, points(*shape))
 
 
-@pytest.mark.parametrize("shape", [(190, 1100, 1), (130, 2100, 9)], ids=["narrow", "medium"])
+@pytest.mark.parametrize("shape", [(190, 1100, 1), (130, 2100, 9)], ids=["direct", "fused_mma"])
 def test_rbf_linear_sums_its_centres_in_runs(gpu, shape):
     gpu.settings.multiprocessors = 1
     inputs = points(*shape)
@@ -84,7 +84,7 @@ def test_rbf_linear_sums_its_centres_in_runs(gpu, shape):
 
 
 @pytest.mark.parametrize("shape", [(2100, 3, 65), (3, 2100, 65)], ids=["rows", "centres"])
-def test_medium_gradients_in_runs(quick_gpu, shape):
+def test_fused_mma_gradients_in_runs(quick_gpu, shape):
     quick_gpu.settings.multiprocessors = 1
     inputs = points(*shape)
     check_rbf_linear(quick_gpu, inputs, *output_layer(inputs, 2))
@@ -99,7 +99,7 @@ def test_few_features_with_many_outputs_in_several_slabs(quick_gpu):
 def test_wide_gradients_in_several_slabs(quick_gpu):
     quick_gpu.settings.multiprocessors = 1
     check_rbf(quick_gpu, points(300, 270, 129))
-    assert sum(launch.kernel.startswith("wide_pulls") for launch in quick_gpu.launches) > 2
+    assert sum(launch.kernel.startswith("gemm_gradients") for launch in quick_gpu.launches) > 2
 
 
 def test_wide_inputs_in_several_slabs(gpu):

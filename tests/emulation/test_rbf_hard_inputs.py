@@ -15,7 +15,7 @@ GROWING = ("linear", "multiquadric", "thin_plate", "cubic")
 DECAYING = [kernel for kernel in reference.KERNELS if kernel not in GROWING]
 
 
-@pytest.fixture(params=[2, 20, 130], ids=["narrow", "medium", "wide"])
+@pytest.fixture(params=[2, 20, 130], ids=["direct", "fused_mma", "gemm"])
 def features(request):
     return request.param
 

@@ -12,7 +12,7 @@ from shallow_ext.functional import KERNELS
 
 
 def derivatives(module, inputs, kernel, moved):
-    """Gradients along random moves, one for each list of inputs in `moved`, then in every input."""
+    """Gradients along a random tangent for each list of inputs in `moved`, then in every input."""
     leaves = [tensor.detach().requires_grad_() for tensor in inputs]
     draw = torch.Generator().manual_seed(1)
 
@@ -62,18 +62,18 @@ def test_hessian_products_of_a_loss_on_derivatives(target, kernel, last, of_x):
     check(inputs, kernel, [*[[0]] * of_x, last])
 
 
-@pytest.mark.parametrize("moves", [3, 4])
+@pytest.mark.parametrize("tangents", [3, 4])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("kernel", [*KERNELS, torch.log1p])
-def test_fourth_and_fifth_derivatives(target, kernel, dtype, moves):
+def test_fourth_and_fifth_derivatives(target, kernel, dtype, tangents):
     inputs = inputs_for(29, 21, 3, device=target, dtype=dtype)
     if kernel in ("gaussian", "multiquadric", "inverse_quadratic", "matern52"):  # they exist there
         inputs[0][:4] = inputs[1][:4]
-    check(inputs, kernel, [[0]] * moves)
+    check(inputs, kernel, [[0]] * tangents)
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_random_sizes_and_moves(target, threads, seed):
+def test_random_sizes_and_tangents(target, threads, seed):
     draw = random.Random(seed)
     sizes = draw.choice([(1, 700, 2), (700, 1, 3), (131, 290, 5), (9, 150, 301), (50, 1100, 17)])
     moved = draw.choice(

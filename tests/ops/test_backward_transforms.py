@@ -76,7 +76,7 @@ functions = pytest.mark.parametrize("name", ["rbf", "rbf_linear", "squared_dista
 @pytest.fixture(params=["with the kernel", "as on a GPU"])
 def _either_way(request, monkeypatch):
     if request.param == "as on a GPU":
-        monkeypatch.setattr(higher_order, "_has_kernel", lambda moves: False)
+        monkeypatch.setattr(higher_order, "_has_kernel", lambda tangents: False)
         monkeypatch.setattr(distances, "_products", distances._expanded_products)
         monkeypatch.setattr(distances, "_PAIRS_AT_ONCE", 2**14)
 

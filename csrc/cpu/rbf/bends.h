@@ -1,7 +1,7 @@
-// The higher derivatives of the radial functions: those of the pull, in s = r².
+// The higher derivatives of the radial functions: those of the coefficient, in s = r².
 #pragma once
 
-#include "common/radial.h"
+#include "common/rbf/radial.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/math.h"
 
@@ -11,9 +11,9 @@ namespace {
 // The k-th derivative is terms[k] * per_unit^k. Each function picks a unit, a squared length, that
 // keeps its terms within range. On the centre, a derivative that does not exist is 0.
 template <class V>
-struct Bends {
+struct HigherDerivatives {
   V per_unit;
-  V terms[kMostMoves + 1];
+  V terms[kMostTangents + 1];
 };
 
 template <class T>
@@ -24,112 +24,123 @@ struct BendFormulas {
   static SHALLOW_INLINE V per_d2(V d2) { return Formulas::on_centre(d2, 0, T(1) / d2); }
 
   // Each term is the last times first, first + step, first + 2 step and so on.
-  static SHALLOW_INLINE Bends<V> by_ratios(V per_unit, V pull, T first, T step) {
-    Bends<V> bends{per_unit, {pull}};
+  static SHALLOW_INLINE HigherDerivatives<V> by_ratios(V per_unit, V grad_coeff, T first, T step) {
+    HigherDerivatives<V> higher{per_unit, {grad_coeff}};
     SHALLOW_UNROLL
-    for (int k = 0; k < kMostMoves; ++k) bends.terms[k + 1] = bends.terms[k] * (first + k * step);
-    return bends;
+    for (int k = 0; k < kMostTangents; ++k)
+      higher.terms[k + 1] = higher.terms[k] * (first + k * step);
+    return higher;
   }
 
-  // For a pull that goes as (sigma² + s)^power.
-  static SHALLOW_INLINE Bends<V> shifted_power(V d2, const Width<V>& w, V pull, T power) {
-    return by_ratios(T(1) / (w.size * w.size + d2), pull, power, -1);
+  // For a coefficient that goes as (sigma² + s)^power.
+  static SHALLOW_INLINE HigherDerivatives<V> shifted_power(V d2, const Width<V>& w, V grad_coeff,
+                                                           T power) {
+    return by_ratios(T(1) / (w.size * w.size + d2), grad_coeff, power, -1);
   }
 
-  // For a pull of factor * Σ c[j] a^(j + lowest), with a in proportion to r. If `decays`, the
-  // factor goes as exp(-a), and otherwise it is constant. The unit is s, and s d/ds = a/2 d/da.
-  static SHALLOW_INLINE Bends<V> polynomial(V d2, V pull, V factor, V a, bool decays, int lowest,
-                                            std::array<T, kMostMoves + 4> c) {
-    Bends<V> bends{per_d2(d2), {pull}};
+  // For a coefficient of factor * Σ c[j] a^(j + lowest), with a in proportion to r. If `decays`,
+  // the factor goes as exp(-a), and otherwise it is constant. The unit is s, and s d/ds = a/2 d/da.
+  static SHALLOW_INLINE HigherDerivatives<V> polynomial(V d2, V grad_coeff, V factor, V a,
+                                                        bool decays, int lowest,
+                                                        std::array<T, kMostTangents + 4> c) {
+    HigherDerivatives<V> higher{per_d2(d2), {grad_coeff}};
     SHALLOW_UNROLL
-    for (int k = 0; k < kMostMoves; ++k) {
+    for (int k = 0; k < kMostTangents; ++k) {
       V sum{};
       bool started = false;  // the coefficients are constants, so their zeros cost nothing
       SHALLOW_UNROLL
-      for (int j = kMostMoves + 3; j >= 0; --j) {
+      for (int j = kMostTangents + 3; j >= 0; --j) {
         c[j] = c[j] * (T(j + lowest) / 2 - k) - (decays && j > 0 ? c[j - 1] / 2 : 0);
         sum = started ? sum * a + c[j] : splat(c[j]);
         started |= c[j] != 0;
       }
-      bends.terms[k + 1] = factor * sum;
+      higher.terms[k + 1] = factor * sum;
     }
-    return bends;
+    return higher;
   }
 
-  static SHALLOW_INLINE Bends<V> matern(V d2, const Width<V>& w, V pull, T rate, T size, T slope) {
+  static SHALLOW_INLINE HigherDerivatives<V> matern(V d2, const Width<V>& w, V grad_coeff, T rate,
+                                                    T size, T slope) {
     const V a = Formulas::capped_u(d2, w, rate, Formulas::kFar);
-    return polynomial(d2, pull, Formulas::decay(a) * w.gain * w.gain, a, true, 0, {size, slope});
+    return polynomial(d2, grad_coeff, Formulas::decay(a) * w.inv_sigma * w.inv_sigma, a, true, 0,
+                      {size, slope});
   }
 
-  static SHALLOW_INLINE Bends<V> gaussian(V, const Width<V>& w, V pull) {
-    return by_ratios(pull == T(0) ? V{} : w.gain * w.gain, pull, -0.5, 0);
+  static SHALLOW_INLINE HigherDerivatives<V> gaussian(V, const Width<V>& w, V grad_coeff) {
+    return by_ratios(grad_coeff == T(0) ? V{} : w.inv_sigma * w.inv_sigma, grad_coeff, -0.5, 0);
   }
 
-  static SHALLOW_INLINE Bends<V> linear(V d2, const Width<V>&, V pull) {
-    return by_ratios(per_d2(d2), Formulas::on_centre(d2, 0, pull), -0.5, -1);
+  static SHALLOW_INLINE HigherDerivatives<V> linear(V d2, const Width<V>&, V grad_coeff) {
+    return by_ratios(per_d2(d2), Formulas::on_centre(d2, 0, grad_coeff), -0.5, -1);
   }
 
-  static SHALLOW_INLINE Bends<V> inverse_quadratic(V d2, const Width<V>& w, V pull) {
-    return shifted_power(d2, w, pull, -2);
+  static SHALLOW_INLINE HigherDerivatives<V> inverse_quadratic(V d2, const Width<V>& w,
+                                                               V grad_coeff) {
+    return shifted_power(d2, w, grad_coeff, -2);
   }
 
-  static SHALLOW_INLINE Bends<V> multiquadric(V d2, const Width<V>& w, V pull) {
-    return shifted_power(d2, w, pull, -0.5);
+  static SHALLOW_INLINE HigherDerivatives<V> multiquadric(V d2, const Width<V>& w, V grad_coeff) {
+    return shifted_power(d2, w, grad_coeff, -0.5);
   }
 
-  static SHALLOW_INLINE Bends<V> inverse_multiquadric(V d2, const Width<V>& w, V pull) {
-    return shifted_power(d2, w, pull, -1.5);
+  static SHALLOW_INLINE HigherDerivatives<V> inverse_multiquadric(V d2, const Width<V>& w,
+                                                                  V grad_coeff) {
+    return shifted_power(d2, w, grad_coeff, -1.5);
   }
 
-  static SHALLOW_INLINE Bends<V> exponential(V d2, const Width<V>& w, V pull) {
-    pull = Formulas::on_centre(d2, 0, pull);
-    return polynomial(d2, pull, pull, Formulas::capped_u(d2, w, 1, Formulas::kFar), true, -1, {1});
+  static SHALLOW_INLINE HigherDerivatives<V> exponential(V d2, const Width<V>& w, V grad_coeff) {
+    grad_coeff = Formulas::on_centre(d2, 0, grad_coeff);
+    return polynomial(d2, grad_coeff, grad_coeff, Formulas::capped_u(d2, w, 1, Formulas::kFar),
+                      true, -1, {1});
   }
 
-  static SHALLOW_INLINE Bends<V> matern32(V d2, const Width<V>& w, V pull) {
-    return matern(d2, w, pull, std::sqrt(T(3)), -3, 0);
+  static SHALLOW_INLINE HigherDerivatives<V> matern32(V d2, const Width<V>& w, V grad_coeff) {
+    return matern(d2, w, grad_coeff, std::sqrt(T(3)), -3, 0);
   }
 
-  static SHALLOW_INLINE Bends<V> matern52(V d2, const Width<V>& w, V pull) {
-    Bends<V> bends = matern(d2, w, pull, std::sqrt(T(5)), T(-5) / 3, T(-5) / 3);
+  static SHALLOW_INLINE HigherDerivatives<V> matern52(V d2, const Width<V>& w, V grad_coeff) {
+    HigherDerivatives<V> higher = matern(d2, w, grad_coeff, std::sqrt(T(5)), T(-5) / 3, T(-5) / 3);
     // Its fourth derivative exists on the centre.
-    bends.per_unit = d2 == T(0) ? w.gain * w.gain : bends.per_unit;
-    bends.terms[1] = d2 == T(0) ? pull * T(-2.5) : bends.terms[1];
-    return bends;
+    higher.per_unit = d2 == T(0) ? w.inv_sigma * w.inv_sigma : higher.per_unit;
+    higher.terms[1] = d2 == T(0) ? grad_coeff * T(-2.5) : higher.terms[1];
+    return higher;
   }
 
-  static SHALLOW_INLINE Bends<V> thin_plate(V d2, const Width<V>& w, V pull) {
-    Bends<V> bends{per_d2(d2), {Formulas::on_centre(d2, 0, pull), w.inverse * w.inverse}};
+  static SHALLOW_INLINE HigherDerivatives<V> thin_plate(V d2, const Width<V>& w, V grad_coeff) {
+    HigherDerivatives<V> higher{
+        per_d2(d2),
+        {Formulas::on_centre(d2, 0, grad_coeff), w.uncapped_inv_sigma * w.uncapped_inv_sigma}};
     SHALLOW_UNROLL
-    for (int k = 1; k < kMostMoves; ++k) bends.terms[k + 1] = bends.terms[k] * T(-k);
-    return bends;
+    for (int k = 1; k < kMostTangents; ++k) higher.terms[k + 1] = higher.terms[k] * T(-k);
+    return higher;
   }
 
-  static SHALLOW_INLINE Bends<V> cubic(V d2, const Width<V>&, V pull) {
-    return by_ratios(per_d2(d2), pull, 0.5, -1);
+  static SHALLOW_INLINE HigherDerivatives<V> cubic(V d2, const Width<V>&, V grad_coeff) {
+    return by_ratios(per_d2(d2), grad_coeff, 0.5, -1);
   }
 
-  static SHALLOW_INLINE Bends<V> wendland(V d2, const Width<V>& w, V pull) {
+  static SHALLOW_INLINE HigherDerivatives<V> wendland(V d2, const Width<V>& w, V grad_coeff) {
     const V u = Formulas::capped_u(d2, w, 1, 1);
-    const V factor = u == T(1) ? V{} : w.gain * w.gain;
-    return polynomial(d2, pull, factor, u, false, 0, {-20, 60, -60, 20});
+    const V factor = u == T(1) ? V{} : w.inv_sigma * w.inv_sigma;
+    return polynomial(d2, grad_coeff, factor, u, false, 0, {-20, 60, -60, 20});
   }
 
-  static SHALLOW_INLINE Bends<V> squared_distance(V, const Width<V>&, V pull) {
-    return by_ratios(V{}, pull, 0, 0);
+  static SHALLOW_INLINE HigherDerivatives<V> squared_distance(V, const Width<V>&, V grad_coeff) {
+    return by_ratios(V{}, grad_coeff, 0, 0);
   }
 
-  static SHALLOW_INLINE Bends<V> scaled_distance(V d2, const Width<V>& w, V pull) {
-    return linear(d2, w, pull);
+  static SHALLOW_INLINE HigherDerivatives<V> scaled_distance(V d2, const Width<V>& w,
+                                                             V grad_coeff) {
+    return linear(d2, w, grad_coeff);
   }
 };
 
 // The width's scale must be 1.
 template <Radial radial, class T>
-SHALLOW_INLINE Bends<Vec<T>> bends_at(Vec<T> d2, const Width<Vec<T>>& width) {
-#define SHALLOW_CHOOSE(name)                                                                \
-  if constexpr (radial == Radial::name) {                                                   \
-    return BendFormulas<T>::name(d2, width, RadialFormulas<Math<T>>::name(d2, width).pull); \
+SHALLOW_INLINE HigherDerivatives<Vec<T>> higher_at(Vec<T> d2, const Width<Vec<T>>& width) {
+#define SHALLOW_CHOOSE(name)                                                                      \
+  if constexpr (radial == Radial::name) {                                                         \
+    return BendFormulas<T>::name(d2, width, RadialFormulas<Math<T>>::name(d2, width).grad_coeff); \
   }
   SHALLOW_RADIALS(SHALLOW_CHOOSE)
 #undef SHALLOW_CHOOSE

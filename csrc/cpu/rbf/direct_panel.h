@@ -8,23 +8,24 @@
 namespace shallow_ext::cpu {
 namespace {
 
-// For one feature and `rows` rows: row_sums[i] += Σ_j pull (x - c), center_sums[j] += Σ_i the same.
+// For one feature and `rows` rows: row_sums[i] += Σ_j grad_coeff (x - c), center_sums[j] += Σ_i the
+// same.
 template <int rows, bool for_x, bool for_centers, class T>
-SHALLOW_INLINE void pull_feature(const T* x, int64_t x_pitch, const T* positions,
-                                 Rows<const T> pulls, int64_t columns, T* row_sums,
-                                 T* center_sums) {
+SHALLOW_INLINE void feature_gradients(const T* x, int64_t x_pitch, const T* centers,
+                                      Rows<const T> grad_coeffs, int64_t columns, T* row_sums,
+                                      T* center_sums) {
   Vec<T> sums[rows], xs[rows];
   SHALLOW_UNROLL
   for (int i = 0; i < rows; ++i) sums[i] = Vec<T>{}, xs[i] = splat(x[i * x_pitch]);
   for (int64_t j = 0; j < columns; j += kLanes<T>) {
-    const Vec<T> position = load(positions + j);
+    const Vec<T> center = load(centers + j);
     Vec<T> halves[2] = {};  // two chains hide the latency of the additions
     SHALLOW_UNROLL
     for (int i = 0; i < rows; ++i) {
-      const Vec<T> pull = in_register(load(pulls[i] + j));
-      const Vec<T> difference = xs[i] - position;
-      if constexpr (for_x) sums[i] += pull * difference;
-      if constexpr (for_centers) halves[kRegisters == 32 ? i % 2 : 0] += pull * difference;
+      const Vec<T> grad_coeff = in_register(load(grad_coeffs[i] + j));
+      const Vec<T> difference = xs[i] - center;
+      if constexpr (for_x) sums[i] += grad_coeff * difference;
+      if constexpr (for_centers) halves[kRegisters == 32 ? i % 2 : 0] += grad_coeff * difference;
     }
     if constexpr (for_centers)
       add_to(center_sums + j, kRegisters == 32 ? halves[0] + halves[1] : halves[0]);
@@ -35,26 +36,26 @@ SHALLOW_INLINE void pull_feature(const T* x, int64_t x_pitch, const T* positions
 // Rows of points, and centres with one row per feature.
 template <class T>
 struct PanelPoints {
-  Rows<const T> x, positions;
+  Rows<const T> x, centers;
 
   PanelPoints at(int64_t row, int64_t column) const {
-    return {x.at(row, 0), positions.at(0, column)};
+    return {x.at(row, 0), centers.at(0, column)};
   }
 };
 
-// out[i][j] = (x[i] - c[j]) · (y[i] - d[j]), where y and d are the points of `moves`.
-template <int rows, int vectors, bool centers_move, class T>
-SHALLOW_INLINE void project_tile(PanelPoints<T> points, PanelPoints<T> moves, int64_t features,
+// out[i][j] = (x[i] - c[j]) · (y[i] - d[j]), where y and d are the points of `tangents`.
+template <int rows, int vectors, bool centers_vary, class T>
+SHALLOW_INLINE void project_tile(PanelPoints<T> points, PanelPoints<T> tangents, int64_t features,
                                  Rows<T> out) {
   Vec<T> sums[rows][vectors] = {};
   for (int64_t d = 0; d < features; ++d) {
     SHALLOW_UNROLL
     for (int i = 0; i < rows; ++i) {
-      const Vec<T> x = splat(points.x[i][d]), y = splat(moves.x[i][d]);
+      const Vec<T> x = splat(points.x[i][d]), y = splat(tangents.x[i][d]);
       SHALLOW_UNROLL
       for (int v = 0; v < vectors; ++v) {
-        const Vec<T> move = centers_move ? y - load(moves.positions[d] + v * kLanes<T>) : y;
-        sums[i][v] += (x - load(points.positions[d] + v * kLanes<T>)) * move;
+        const Vec<T> tangent = centers_vary ? y - load(tangents.centers[d] + v * kLanes<T>) : y;
+        sums[i][v] += (x - load(points.centers[d] + v * kLanes<T>)) * tangent;
       }
     }
   }
@@ -79,17 +80,18 @@ class DirectPanel {
 
   DirectPanel(PanelNeeds needs, Tiling tiling)
       : features_(needs.features),
-        positions_(features_, tiling.panel),
+        centers_by_feature_(features_, tiling.panel),
         center_sums_(needs.grad_centers ? features_ : 0, tiling.panel),
         row_sums_(needs.grad_x ? features_ : 0, tiling.tile_rows + kLanes<T>) {}
 
   void begin_panel(const Block<T>& centers) {
     centers_ = centers;
     const int64_t count = centers.count, rest = count % kLanes<T>;
-    transpose<T>(centers.points, count, features_, positions_);
+    transpose<T>(centers.points, count, features_, centers_by_feature_);
     // Spare lanes repeat the last centre, so they are finite wherever it is.
     for (int64_t d = 0; rest && d < features_; ++d) {
-      store_first(positions_[d] + count, splat(centers.points[count - 1][d]), kLanes<T> - rest);
+      store_first(centers_by_feature_[d] + count, splat(centers.points[count - 1][d]),
+                  kLanes<T> - rest);
     }
     clear<T>(center_sums_, features_, center_sums_.pitch);
   }
@@ -101,31 +103,33 @@ class DirectPanel {
 
   // Here and below, `columns` counts from the panel's first centre.
   void measure(Range columns, Rows<T> tile) {
-    multiply<Term::squared_difference, T>(by_rows(rows_.points), positions_.at(0, columns.begin),
-                                          tile, rows_.count, writable_columns(tile, columns.count),
-                                          features_);
+    multiply<Term::squared_difference, T>(
+        by_rows(rows_.points), centers_by_feature_.at(0, columns.begin), tile, rows_.count,
+        writable_columns(tile, columns.count), features_);
   }
 
   void note_distances(Range, Rows<T>) {}
 
-  // Half the rate at which the squared distances change, if the points move as `moves` says.
-  template <bool centers_move>
-  SHALLOW_NOINLINE void project(const DirectPanel& moves, Range columns, Rows<T> tile) const {
-    const PanelPoints<T> from{rows_.points, positions_}, by{moves.rows_.points, moves.positions_};
+  // Half the rate at which the squared distances change, if the points vary as `tangents` says.
+  template <bool centers_vary>
+  SHALLOW_NOINLINE void project(const DirectPanel& tangents, Range columns, Rows<T> tile) const {
+    const PanelPoints<T> from{rows_.points, centers_by_feature_},
+        by{tangents.rows_.points, tangents.centers_by_feature_};
     for_tiles<kRegisters == 32 ? 4 : 3, kTileVectors>(
         rows_.count, ceil_div(columns.count, kLanes<T>),
         [&](int64_t row, int64_t vector, auto height, auto width) SHALLOW_INLINE_LAMBDA {
           const int64_t at = vector * kLanes<T>;
-          project_tile<decltype(height)::value, decltype(width)::value, centers_move, T>(
+          project_tile<decltype(height)::value, decltype(width)::value, centers_vary, T>(
               from.at(row, columns.begin + at), by.at(row, columns.begin + at), features_,
               tile.at(row, at));
         });
   }
 
-  // The spare lanes of `pulls` hold 0.
-  void pull(Range columns, Rows<T> pulls) {
-    if (row_sums_.data && center_sums_.data) return pull<true, true>(columns, pulls);
-    row_sums_.data ? pull<true, false>(columns, pulls) : pull<false, true>(columns, pulls);
+  // The spare lanes of `grad_coeffs` hold 0.
+  void add_gradients(Range columns, Rows<T> grad_coeffs) {
+    if (row_sums_.data && center_sums_.data) return add_gradients<true, true>(columns, grad_coeffs);
+    row_sums_.data ? add_gradients<true, false>(columns, grad_coeffs)
+                   : add_gradients<false, true>(columns, grad_coeffs);
   }
 
   void end_rows() { transpose<T>(row_sums_, features_, rows_.count, rows_.grad, rows_.put); }
@@ -137,22 +141,22 @@ class DirectPanel {
 
  private:
   template <bool for_x, bool for_centers>
-  SHALLOW_NOINLINE void pull(Range columns, Rows<T> pulls) {
+  SHALLOW_NOINLINE void add_gradients(Range columns, Rows<T> grad_coeffs) {
     const Rows<const T> x = rows_.points;
-    for_row_groups<kGroupRows, 4, 1>(
-        rows_.count, [&](int64_t row, int64_t groups, auto height) SHALLOW_INLINE_LAMBDA {
-          for (; groups > 0; --groups, row += height) {
-            for (int64_t d = 0; d < features_; ++d) {
-              pull_feature<decltype(height)::value, for_x, for_centers, T>(
-                  x[row] + d, x.pitch, positions_[d] + columns.begin, pulls.at(row, 0),
-                  columns.count, row_sums_.at(d, row).data, center_sums_.at(d, columns.begin).data);
-            }
-          }
-        });
+    for_row_groups<kGroupRows, 4, 1>(rows_.count, [&](int64_t row, int64_t groups,
+                                                      auto height) SHALLOW_INLINE_LAMBDA {
+      for (; groups > 0; --groups, row += height) {
+        for (int64_t d = 0; d < features_; ++d) {
+          feature_gradients<decltype(height)::value, for_x, for_centers, T>(
+              x[row] + d, x.pitch, centers_by_feature_[d] + columns.begin, grad_coeffs.at(row, 0),
+              columns.count, row_sums_.at(d, row).data, center_sums_.at(d, columns.begin).data);
+        }
+      }
+    });
   }
 
   const int64_t features_;
-  Scratch<T> positions_, center_sums_, row_sums_;  // each has one row per feature
+  Scratch<T> centers_by_feature_, center_sums_, row_sums_;  // each has one row per feature
   Block<T> rows_{}, centers_{};
 };
 

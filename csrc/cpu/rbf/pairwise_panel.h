@@ -9,8 +9,8 @@ namespace shallow_ext::cpu {
 namespace {
 
 template <int rows, class T>
-SHALLOW_NOINLINE void pull_rows(const Block<T>& own, int64_t row, const Block<T>& others,
-                                Strided<T> pulls, int64_t features) {
+SHALLOW_NOINLINE void row_gradients(const Block<T>& own, int64_t row, const Block<T>& others,
+                                    Strided<T> grad_coeffs, int64_t features) {
   const Rows<const T> points = own.points.at(row, 0), other_points = others.points;
   const Rows<T> grad = own.grad.at(row, 0);
   const Scaled<T> put = own.put;
@@ -25,7 +25,8 @@ SHALLOW_NOINLINE void pull_rows(const Block<T>& own, int64_t row, const Block<T>
       for (int v = 0; v < vectors; ++v)
         held[i][v] = stretch.load(points[i] + at, v), sums[i][v] = Vec<T>{};
     }
-    const T *other = other_points.data + at, *pull = pulls.data + row * pulls.row_stride;
+    const T *other = other_points.data + at,
+            *grad_coeff = grad_coeffs.data + row * grad_coeffs.row_stride;
     int64_t remaining = count;
     do {
       Vec<T> across[vectors];
@@ -33,12 +34,12 @@ SHALLOW_NOINLINE void pull_rows(const Block<T>& own, int64_t row, const Block<T>
       for (int v = 0; v < vectors; ++v) across[v] = in_register(stretch.load(other, v));
       SHALLOW_UNROLL
       for (int i = 0; i < rows; ++i) {
-        const Vec<T> weight = splat(pull[i * pulls.row_stride]);
+        const Vec<T> weight = splat(grad_coeff[i * grad_coeffs.row_stride]);
         SHALLOW_UNROLL
         for (int v = 0; v < vectors; ++v) sums[i][v] += weight * (held[i][v] - across[v]);
       }
       other += other_points.pitch;
-      pull += pulls.depth_stride;
+      grad_coeff += grad_coeffs.depth_stride;
     } while (--remaining);
     SHALLOW_UNROLL
     for (int i = 0; i < rows; ++i) {
@@ -56,22 +57,24 @@ SHALLOW_NOINLINE void pull_rows(const Block<T>& own, int64_t row, const Block<T>
   });
 }
 
-// The gradient of own[i] is the sum over j of pulls[i][j] (own[i] - others[j]).
+// The gradient of own[i] is the sum over j of grad_coeffs[i][j] (own[i] - others[j]).
 template <class T>
-void pull_block(const Block<T>& own, const Block<T>& others, Strided<T> pulls, int64_t features) {
+void block_gradients(const Block<T>& own, const Block<T>& others, Strided<T> grad_coeffs,
+                     int64_t features) {
   if (!own.grad.data) return;
   for_row_groups<kRegisters == 32 ? 4 : 3, 2, 1>(
       own.count, [&](int64_t row, int64_t groups, auto height) SHALLOW_INLINE_LAMBDA {
         for (; groups > 0; --groups, row += height) {
-          pull_rows<decltype(height)::value>(own, row, others, pulls, features);
+          row_gradients<decltype(height)::value>(own, row, others, grad_coeffs, features);
         }
       });
 }
 
 template <class T>
-void pull_both(const Block<T>& rows, const Block<T>& centers, ReadRows<T> pulls, int64_t features) {
-  pull_block(rows, centers, by_rows(pulls), features);
-  pull_block(centers, rows, by_columns(pulls), features);
+void both_gradients(const Block<T>& rows, const Block<T>& centers, ReadRows<T> grad_coeffs,
+                    int64_t features) {
+  block_gradients(rows, centers, by_rows(grad_coeffs), features);
+  block_gradients(centers, rows, by_columns(grad_coeffs), features);
 }
 
 // The methods are those of DirectPanel. A tile is as wide as the panel.
@@ -96,8 +99,8 @@ class PairwisePanel {
 
   void note_distances(Range, Rows<T>) {}
 
-  void pull(Range, Rows<T> pulls) {
-    pull_both<T>(rows_, centers_, pulls, features_);
+  void add_gradients(Range, Rows<T> grad_coeffs) {
+    both_gradients<T>(rows_, centers_, grad_coeffs, features_);
     centers_.put.add = true;
   }
 

@@ -1,7 +1,7 @@
 // How a rows × centres job is cut up: among threads into parts, and within a part into tiles.
 #pragma once
 
-#include "common/radial.h"
+#include "common/rbf/radial.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/transpose.h"
 
@@ -25,7 +25,7 @@ class Partition {
 
   template <class T>
   Partition(const Pairs<T>& pairs, int64_t outputs, bool sums_over_rows, bool sums_over_centers)
-      : rows_(pairs.rows), centers_(pairs.centers) {
+      : rows_(pairs.rows), centers_(pairs.num_centers) {
     const double per_vector = 10 + pairs.features + outputs;
     threads = threads_for(per_vector * (rows_ + 4) * (centers_ + 4) / kLanes<T>);
     // Each part prepares its own centres and sums for its own rows, so square parts are cheapest.
@@ -97,12 +97,12 @@ struct PanelNeeds {
   int64_t features;
   bool distances, grad_x, grad_centers;
 
-  bool pulls() const { return grad_x || grad_centers; }
+  bool point_gradients() const { return grad_x || grad_centers; }
 
   template <class T>
   static PanelNeeds of(const Pairs<T>& pairs, const StoredTensors& stored, PairGradients<T> grads) {
     return {pairs.features, !pairs.distances, grads.x || stored.grad_x.data,
-            grads.positions || stored.grad_positions.data};
+            grads.centers || stored.grad_centers.data};
   }
 };
 

@@ -16,14 +16,14 @@ struct WriteValues : StageHooks {
   }
 
   Rows<T> place(Range rows, Range centers, Rows<T> tile) const {
-    const Rows<T> out{static_cast<T*>(args.out), args.pairs.centers};
+    const Rows<T> out{static_cast<T*>(args.out), args.pairs.num_centers};
     return distances_suffice() ? out.at(rows.begin, centers.begin) : tile;
   }
 
   void operator()(const Strip<T>& strip) const {
     if (distances_suffice()) return;
     const int64_t rows = strip.rows.count, columns = strip.centers.count;
-    const int64_t pitch = args.pairs.centers,
+    const int64_t pitch = args.pairs.num_centers,
                   first = strip.rows.begin * pitch + strip.centers.begin;
     if (args.storage == Storage::native) {
       const Rows<T> out{static_cast<T*>(args.out) + first, pitch};

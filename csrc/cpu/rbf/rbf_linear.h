@@ -39,7 +39,7 @@ class ApplyOutputLayer : public StageHooks {
   }
 
  private:
-  Rows<const T> weight() const { return {args_.weight, args_.pairs.centers}; }
+  Rows<const T> weight() const { return {args_.weight, args_.pairs.num_centers}; }
 
   const RbfLinearForward<T>& args_;
   const typename BlockSums<T>::Writer out_;
@@ -51,7 +51,7 @@ void rbf_linear_forward(const RbfLinearForward<T>& args, const StoredTensors& st
   const Sweep<T> sweep(args.pairs, stored, args.outputs, false);
   const BlockSums<T> out(args.out, stored.out, args.pairs.rows, args.outputs,
                          sweep.partition.center_parts,
-                         sweep.tiling().tile_columns >= args.pairs.centers);
+                         sweep.tiling().tile_columns >= args.pairs.num_centers);
   sweep.run(
       [&] { return ApplyOutputLayer<T>(args, out, sweep.partition.height(), sweep.tiling()); });
   out.combine();
@@ -65,7 +65,7 @@ class DifferentiateOutputLayer : public StageHooks {
       : args_(args),
         grad_out_(grad_out, sweep.tiling().strip_rows(), args.outputs),
         grad_weight_(grad_weight),
-        differentiates_(sweep.needs.pulls() || args.grads.sigmas),
+        differentiates_(sweep.needs.point_gradients() || args.grads.sigmas),
         copies_(sweep.partition.height() > 4 * kStripRows),
         weights_(copies_ ? args.outputs : 0, sweep.tiling().panel),
         weight_sums_(copies_ && args.grad_weight ? args.outputs : 0, sweep.tiling().panel),
@@ -103,7 +103,7 @@ class DifferentiateOutputLayer : public StageHooks {
   }
 
  private:
-  Rows<const T> weight() const { return {args_.weight, args_.pairs.centers}; }
+  Rows<const T> weight() const { return {args_.weight, args_.pairs.num_centers}; }
 
   const RbfLinearBackward<T>& args_;
   const BlockReader<T> grad_out_;
@@ -116,7 +116,7 @@ class DifferentiateOutputLayer : public StageHooks {
 template <class T>
 void rbf_linear_backward(const RbfLinearBackward<T>& args, const StoredTensors& stored) {
   const Sweep<T> sweep(args.pairs, stored, args.outputs, true, args.grads);
-  const PartialSums<T> grad_weight(args.grad_weight, args.outputs, args.pairs.centers,
+  const PartialSums<T> grad_weight(args.grad_weight, args.outputs, args.pairs.num_centers,
                                    sweep.partition.row_parts);
   sweep.run([&] { return DifferentiateOutputLayer<T>(args, stored.grad_out, grad_weight, sweep); });
   grad_weight.combine();

@@ -103,20 +103,20 @@ class BlockSums {
 // The three gradients of a job that goes through its parts panel by panel.
 template <class T>
 struct PairSums {
-  const BlockSums<T> x, positions;
+  const BlockSums<T> x, centers;
   const PartialSums<T> sigmas;
 
   PairSums(const Pairs<T>& pairs, const StoredTensors& stored, PairGradients<T> grads,
            const Partition& partition, Tiling tiling)
       : x(grads.x, stored.grad_x, pairs.rows, pairs.features, partition.center_parts,
-          tiling.panel >= pairs.centers),
-        positions(grads.positions, stored.grad_positions, pairs.centers, pairs.features,
-                  partition.row_parts, true),
-        sigmas(grads.sigmas, 1, pairs.centers, partition.row_parts) {}
+          tiling.panel >= pairs.num_centers),
+        centers(grads.centers, stored.grad_centers, pairs.num_centers, pairs.features,
+                partition.row_parts, true),
+        sigmas(grads.sigmas, 1, pairs.num_centers, partition.row_parts) {}
 
   void combine() const {
     x.combine();
-    positions.combine();
+    centers.combine();
     sigmas.combine();
   }
 };

@@ -12,7 +12,8 @@
 namespace shallow_ext::cpu {
 namespace {
 
-// A few rows of a tile. `tile` holds their squared distances; a backward stage leaves pulls there.
+// A few rows of a tile. `tile` holds their squared distances; a backward stage leaves coefficients
+// there.
 template <class T>
 struct Strip {
   const Part& part;
@@ -50,10 +51,10 @@ class Sweep {
         grads_(grads),
         // The gradient of a squared distance does not depend on the distance.
         ignores_distances_(backward && pairs.radial == Radial::squared_distance),
-        scale_(backward ? pull_scale_of(pairs) : 1),
+        scale_(backward ? coeff_scale_of(pairs) : 1),
         method_(choose_method()),
         tiling_(choose_tiling()),
-        kept_pulls_(method_ == Method::by_features ? pairs.rows : 0, pairs.centers) {}
+        kept_coeffs_(method_ == Method::by_features ? pairs.rows : 0, pairs.num_centers) {}
 
   Tiling tiling() const { return tiling_; }
 
@@ -69,7 +70,7 @@ class Sweep {
     } else {
       run_with<PairwisePanel<T>>(make_stage);
     }
-    if (kept_pulls_.data) pull_by_features();
+    if (kept_coeffs_.data) gradients_by_features();
   }
 
  private:
@@ -77,8 +78,8 @@ class Sweep {
 
   // What one thread works with, beside its panel and its stage.
   struct Workspace {
-    BlockReader<T> x, positions;
-    Writer grad_x, grad_positions;
+    BlockReader<T> x, centers;
+    Writer grad_x, grad_centers;
     const PartialSums<T>& grad_sigmas;
     PanelWidths<T> widths;
     Scratch<T> tile;
@@ -102,16 +103,17 @@ class Sweep {
   template <class Panel, class MakeStage, class... Extra>
   void run_with(const MakeStage& make_stage, Extra... extra) const {
     const Tiling tiling = tiling_;
-    const bool later = kept_pulls_.data;  // the points' gradients are left to pull_by_features
+    const bool later =
+        kept_coeffs_.data;  // the points' gradients are left to gradients_by_features
     const PairSums<T> sums(pairs_, later ? StoredTensors{} : stored_,
                            later ? PairGradients<T>{nullptr, nullptr, grads_.sigmas} : grads_,
                            partition, tiling);
     run_workers(partition.threads, partition.count(), [&](TaskQueue& queue) {
       Panel panel(needs, tiling, extra...);
       Workspace space{{stored_.x, tiling.tile_rows, pairs_.features},
-                      {stored_.positions, tiling.panel, pairs_.features},
+                      {stored_.centers, tiling.panel, pairs_.features},
                       {sums.x, tiling.tile_rows, pairs_.features},
-                      {sums.positions, tiling.panel, pairs_.features},
+                      {sums.centers, tiling.panel, pairs_.features},
                       sums.sigmas,
                       {pairs_, tiling, scale_},
                       {tiling.tile_rows, tiling.tile_columns, tiling.packed}};
@@ -126,9 +128,9 @@ class Sweep {
     const Tiling tiling = tiling_;
     const Range features{0, pairs_.features};
     for_ranges(part.centers, tiling.panel, [&](Range centers) {
-      const Rows<T> grad_positions = space.grad_positions.open(part.row_part, centers, features);
+      const Rows<T> grad_centers = space.grad_centers.open(part.row_part, centers, features);
       panel.begin_panel(
-          {space.positions(centers, features), centers.count, grad_positions, {1 / scale_, false}});
+          {space.centers(centers, features), centers.count, grad_centers, {1 / scale_, false}});
       space.widths.begin_panel(centers);
       stage.begin_panel(centers);
       for_ranges(part.rows, tiling.tile_rows, [&](Range rows) {
@@ -146,16 +148,16 @@ class Sweep {
             stage(Strip<T>{part, strip, these, columns, tile.at(strip.begin - rows.begin, 0),
                            space.widths});
           });
-          if (grad_x.data || grad_positions.data) panel.pull(columns, tile);
-          if (kept_pulls_.data) {
-            copy_padded<T>(tile, rows.count, these.count, kept_pulls_.at(rows.begin, these.begin));
+          if (grad_x.data || grad_centers.data) panel.add_gradients(columns, tile);
+          if (kept_coeffs_.data) {
+            copy_padded<T>(tile, rows.count, these.count, kept_coeffs_.at(rows.begin, these.begin));
           }
         });
         if (grad_x.data) panel.end_rows();
         space.grad_x.close(rows, features);
       });
-      if (grad_positions.data) panel.end_panel();
-      space.grad_positions.close(centers, features);
+      if (grad_centers.data) panel.end_panel();
+      space.grad_centers.close(centers, features);
       if (grads_.sigmas) space.widths.end_panel(centers, space.grad_sigmas[part.row_part].data);
       stage.end_panel(part, centers);
     });
@@ -164,7 +166,7 @@ class Sweep {
   template <class Panel>
   void fill_distances(Panel& panel, Range rows, Range centers, Range columns, Rows<T> tile) const {
     if (pairs_.distances) {
-      const Rows<const T> known{pairs_.distances, pairs_.centers};
+      const Rows<const T> known{pairs_.distances, pairs_.num_centers};
       read_block<T>({known.data, known.pitch, 1, Storage::native}, rows, centers, tile);
       panel.note_distances(columns, tile);
     } else if (!ignores_distances_ || method_ == Method::product) {
@@ -173,28 +175,28 @@ class Sweep {
   }
 
   // Each slice of the gradients has one writer, so no thread needs a copy of them.
-  void pull_by_features() const {
-    const Range rows{0, pairs_.rows}, centers{0, pairs_.centers};
+  void gradients_by_features() const {
+    const Range rows{0, pairs_.rows}, centers{0, pairs_.num_centers};
     const int64_t features = pairs_.features;
     const int64_t slices = round_up(ceil_div(features, 4096 / sizeof(T)), partition.threads);
     const int64_t width = padded<T>(ceil_div(features, slices));
     const Scaled<T> put{1 / scale_, false};
     const BlockSums<T> x_sums(grads_.x, stored_.grad_x, rows.count, features, 1, true);
-    const BlockSums<T> position_sums(grads_.positions, stored_.grad_positions, centers.count,
-                                     features, 1, true);
+    const BlockSums<T> center_sums(grads_.centers, stored_.grad_centers, centers.count, features, 1,
+                                   true);
     run_workers(partition.threads, ceil_div(features, width), [&](TaskQueue& queue) {
       const BlockReader<T> x(stored_.x, rows.count, width);
-      const BlockReader<T> positions(stored_.positions, centers.count, width);
+      const BlockReader<T> center_points(stored_.centers, centers.count, width);
       const Writer grad_x(x_sums, rows.count, width),
-          grad_positions(position_sums, centers.count, width);
+          grad_centers(center_sums, centers.count, width);
       for (int64_t task; queue.take(task);) {
         const Range slice{task * width, std::min(width, features - task * width)};
-        pull_both<T>(
-            {x(rows, slice), rows.count, grad_x.open(0, rows, slice), put},
-            {positions(centers, slice), centers.count, grad_positions.open(0, centers, slice), put},
-            kept_pulls_, slice.count);
+        both_gradients<T>({x(rows, slice), rows.count, grad_x.open(0, rows, slice), put},
+                          {center_points(centers, slice), centers.count,
+                           grad_centers.open(0, centers, slice), put},
+                          kept_coeffs_, slice.count);
         grad_x.close(rows, slice);
-        grad_positions.close(centers, slice);
+        grad_centers.close(centers, slice);
       }
     });
   }
@@ -208,7 +210,7 @@ class Sweep {
   std::optional<Origin<T>> origin_;
   const Method method_;
   const Tiling tiling_;
-  const Scratch<T> kept_pulls_;
+  const Scratch<T> kept_coeffs_;
 };
 
 }  // namespace

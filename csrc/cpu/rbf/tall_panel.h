@@ -37,12 +37,12 @@ class TallPanel {
 
   void note_distances(Range, Rows<T>) {}
 
-  void pull(Range columns, Rows<T> pulls) {
+  void add_gradients(Range columns, Rows<T> grad_coeffs) {
     for (int64_t j = 0; j < columns.count; ++j) {
       store(by_center_[j] + padded<T>(rows_) - kLanes<T>, Vec<T>{});
     }
-    transpose<T>(pulls, rows_, columns.count, by_center_);
-    swapped_.pull({0, rows_}, by_center_);
+    transpose<T>(grad_coeffs, rows_, columns.count, by_center_);
+    swapped_.add_gradients({0, rows_}, by_center_);
   }
 
   void end_rows() { swapped_.end_panel(); }

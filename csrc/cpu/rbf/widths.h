@@ -13,7 +13,7 @@ class PanelWidths {
   PanelWidths(const Pairs<T>& pairs, Tiling tiling, T scale)
       : pairs_(pairs),
         scale_(scale),
-        period_(tiling.packed ? std::lcm<int64_t>(pairs.centers, kLanes<T>) : 0),
+        period_(tiling.packed ? std::lcm<int64_t>(pairs.num_centers, kLanes<T>) : 0),
         table_(kTableRows, std::max(tiling.panel, period_)) {}
 
   void begin_panel(Range centers) {
@@ -32,8 +32,8 @@ class PanelWidths {
                                                                : splat<T>(1);
       const auto width = RadialFormulas<Math<T>>::width(sigma, scale_);
       store(table_[kSize] + span.at, width.size);
-      store(table_[kInverse] + span.at, width.inverse);
-      store(table_[kGain] + span.at, width.gain);
+      store(table_[kUncapped] + span.at, width.uncapped_inv_sigma);
+      store(table_[kInvSigma] + span.at, width.inv_sigma);
       store(table_[kGradient] + span.at, Vec<T>{});
       store(table_[kStripGradient] + span.at, Vec<T>{});
     });
@@ -49,14 +49,15 @@ class PanelWidths {
     });
   }
 
-  // Replaces the distances in `tile` by pulls times `grad`, and sums the gradients of the widths.
-  // `grad` need not be padded. The values go to `values` unless that is null; it may be `grad`.
+  // Replaces the distances in `tile` by coefficients times `grad`, and sums the gradients of the
+  // widths. `grad` need not be padded. The values go to `values` unless that is null; it may be
+  // `grad`.
   void differentiate(int64_t rows, Range columns, Rows<const T> grad, Rows<T> tile, Rows<T> values,
                      bool streamed = false) {
-    if (!period_) return find_pulls(rows, columns, grad, tile, values, streamed);
+    if (!period_) return find_coeffs(rows, columns, grad, tile, values, streamed);
     for_periods(rows, [&](int64_t at, int64_t periods, Range lanes) {
-      find_pulls(periods, lanes, {grad.data + at, period_}, {tile.data + at, period_},
-                 {values.at(0, at).data, period_}, false);
+      find_coeffs(periods, lanes, {grad.data + at, period_}, {tile.data + at, period_},
+                  {values.at(0, at).data, period_}, false);
     });
   }
 
@@ -71,12 +72,13 @@ class PanelWidths {
   }
 
  private:
-  enum { kSize, kInverse, kGain, kGradient, kStripGradient, kTableRows };
+  enum { kSize, kUncapped, kInvSigma, kGradient, kStripGradient, kTableRows };
 
   // Cuts `rows` packed rows into whole periods and a rest. Calls body(offset, rows, columns).
   template <class Body>
   SHALLOW_INLINE void for_periods(int64_t rows, const Body& body) const {
-    const int64_t whole = rows * pairs_.centers / period_, rest = rows * pairs_.centers % period_;
+    const int64_t whole = rows * pairs_.num_centers / period_,
+                  rest = rows * pairs_.num_centers % period_;
     if (whole) body(0, whole, Range{0, period_});
     if (rest) body(whole * period_, 1, Range{0, rest});
   }
@@ -106,10 +108,10 @@ class PanelWidths {
     });
   }
 
-  // Spare lanes count as distance 0 with no gradient, which leaves 0 in their pulls.
-  SHALLOW_NOINLINE SHALLOW_INTERLEAVE void find_pulls(int64_t rows, Range columns,
-                                                      Rows<const T> grad, Rows<T> tile,
-                                                      Rows<T> values, bool streamed) {
+  // Spare lanes count as distance 0 with no gradient, which leaves 0 in their coefficients.
+  SHALLOW_NOINLINE SHALLOW_INTERLEAVE void find_coeffs(int64_t rows, Range columns,
+                                                       Rows<const T> grad, Rows<T> tile,
+                                                       Rows<T> values, bool streamed) {
     const int64_t ahead = streamed ? kStripRows * grad.pitch : 0;
     const Rows<T> table = table_.at(0, columns.begin);
     const T scale = scale_;
@@ -117,21 +119,21 @@ class PanelWidths {
       for_blocks(
           rows, columns.count, [&](int64_t row, auto height, auto span) SHALLOW_INLINE_LAMBDA {
             const auto width = width_at(table, span.at, scale);
-            Vec<T> widen{}, pulls[decltype(height)::value], found[decltype(height)::value];
+            Vec<T> d_sigma{}, grad_coeffs[decltype(height)::value], found[decltype(height)::value];
             SHALLOW_UNROLL
             for (int i = 0; i < decltype(height)::value; ++i) {
               const auto point =
                   radial_point<decltype(radial)::value, Math<T>>(span.load(tile[row + i]), width);
               const Vec<T> incoming = span.load(grad[row + i]);
               prefetch(grad[row + i], span.at + ahead);
-              widen += incoming * point.widen;
-              pulls[i] = incoming * point.pull;
+              d_sigma += incoming * point.d_sigma;
+              grad_coeffs[i] = incoming * point.grad_coeff;
               found[i] = point.value;
             }
-            add_to(table[kStripGradient] + span.at, widen);
+            add_to(table[kStripGradient] + span.at, d_sigma);
             SHALLOW_UNROLL
             for (int i = 0; i < decltype(height)::value; ++i) {
-              store(tile[row + i] + span.at, pulls[i]);
+              store(tile[row + i] + span.at, grad_coeffs[i]);
               if (values.data) store(values[row + i] + span.at, found[i]);
             }
           });
@@ -163,7 +165,7 @@ class PanelWidths {
   }
 
   static SHALLOW_INLINE Width<Vec<T>> width_at(Rows<T> table, int64_t j, T scale) {
-    return {load(table[kSize] + j), load(table[kInverse] + j), load(table[kGain] + j),
+    return {load(table[kSize] + j), load(table[kUncapped] + j), load(table[kInvSigma] + j),
             splat(scale)};
   }
 
@@ -175,16 +177,17 @@ class PanelWidths {
 };
 
 template <class T>
-T pull_scale_of(const Pairs<T>& pairs) {
+T coeff_scale_of(const Pairs<T>& pairs) {
   Vec<T> least = splat(kLargest<T>);
-  for_spans<T>(uses_width(pairs.radial) ? pairs.centers : 0, [&](auto span) SHALLOW_INLINE_LAMBDA {
-    const Vec<T> sigma = lane_numbers<T>() < T(span.count) ? span.load(pairs.sigmas) : least;
-    const Vec<T> size = sigma < T(0) ? -sigma : sigma;
-    least = size < least ? size : least;
-  });
+  for_spans<T>(
+      uses_width(pairs.radial) ? pairs.num_centers : 0, [&](auto span) SHALLOW_INLINE_LAMBDA {
+        const Vec<T> sigma = lane_numbers<T>() < T(span.count) ? span.load(pairs.sigmas) : least;
+        const Vec<T> size = sigma < T(0) ? -sigma : sigma;
+        least = size < least ? size : least;
+      });
   T narrowest = least[0];
   for (int lane = 1; lane < kLanes<T>; ++lane) narrowest = std::min<T>(narrowest, least[lane]);
-  return pull_scale(pairs.radial, narrowest);
+  return coeff_scale(pairs.radial, narrowest);
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 // One direction of an RBM as a tiled product, for blocks of rows and of items.
 #pragma once
 
-#include "common/philox.h"
-#include "common/rbm_args.h"
+#include "common/rbm/arguments.h"
+#include "common/rbm/philox.h"
 #include "cpu/simd/dot.h"
 #include "cpu/simd/transpose.h"
 

@@ -1,8 +1,8 @@
 // Probabilities and draws for a run of units.
 #pragma once
 
-#include "common/philox.h"
-#include "common/rbm_math.h"
+#include "common/rbm/momentum.h"
+#include "common/rbm/philox.h"
 #include "cpu/simd/math.h"
 #include "cpu/simd/matrix.h"
 

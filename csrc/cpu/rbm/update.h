@@ -1,7 +1,7 @@
 // The contrastive-divergence update at the cost of the rated entries.
 #pragma once
 
-#include "common/rbm_math.h"
+#include "common/rbm/momentum.h"
 #include "cpu/rbm/gather.h"
 
 namespace shallow_ext::cpu {
@@ -34,14 +34,14 @@ void catch_up(const CatchUp<T>& args) {
     int32_t item;
     int64_t steps;
   };
-  // Stamping first leaves each item on the list once.
+  // Setting last_step first leaves each item on the list once.
   const Buffer<Lag> lags(args.count);
   int64_t count = 0;
   for (int64_t n = 0; n < args.count; ++n) {
     const int32_t item = args.items ? args.items[n] : int32_t(n);
-    lags[count] = {item, int64_t(state.step) - state.stamps[item]};
+    lags[count] = {item, int64_t(state.step) - state.last_step[item]};
     count += lags[count].steps > 0;
-    state.stamps[item] = state.step;
+    state.last_step[item] = state.step;
   }
   const int64_t threads = threads_for(count * (100 + 0.5 * hidden));
   for_pieces(threads, count, 128, [&](int64_t begin, int64_t end) {
@@ -192,9 +192,9 @@ void update(const Update<T>& args) {
         for (int64_t n = first; n < first + count; ++n) {
           surplus += entries.positive[n] + entries.negative[n];
         }
-        momentum_step(state.model.b[item], state.stamps ? state.velocity.b[item] : unused,
+        momentum_step(state.model.b[item], state.last_step ? state.velocity.b[item] : unused,
                       args.rate * surplus, T(state.momentum), T(0));
-        if (state.stamps) state.stamps[item] = state.step + 1;
+        if (state.last_step) state.last_step[item] = state.step + 1;
       }
       if (!args.hidden_major) continue;
       const int32_t* items = entries.items + task * piece;

@@ -1,7 +1,7 @@
 // Rows of float16 and bfloat16, to and from float, rounding to nearest even.
 #pragma once
 
-#include "common/rbf_args.h"
+#include "common/rbf/arguments.h"
 #include "cpu/simd/vector.h"
 
 namespace shallow_ext::cpu {

@@ -1,7 +1,7 @@
 // The register-tiled matrix product under every dense kernel.
 #pragma once
 
-#include "common/radial.h"
+#include "common/rbf/radial.h"
 #include "cpu/simd/matrix.h"
 
 namespace shallow_ext::cpu {

@@ -39,7 +39,7 @@ class Descent:
         self._rows, self._task, self._kernel = rows.float(), task, kernel
         self._generator, self._on_epoch = generator, on_epoch
         zeros, (count, features), outputs = self._rows.x.new_zeros, centers.shape, rows.outputs
-        # Widths and column gains are learned as logarithms.
+        # Widths and column factors are learned as logarithms.
         starts = [centers.float(), zeros(count) + math.log(width), zeros(outputs, count)]
         starts += [zeros(outputs), zeros(features)]
         # The rates suit activations from 0 to 1. Those of a growing kernel spread further.
@@ -62,10 +62,10 @@ class Descent:
 
     def _outputs(self, x: Tensor, parameters: list[Tensor]) -> Tensor:
         """Without the bias."""
-        centers, log_widths, weight, _, log_gains = parameters
-        gains = log_gains.exp()
+        centers, log_widths, weight, _, log_factors = parameters
+        factors = log_factors.exp()
         return functional.rbf_linear(
-            x * gains, centers * gains, log_widths.exp(), weight, None, self._kernel
+            x * factors, centers * factors, log_widths.exp(), weight, None, self._kernel
         )
 
     def _step(self, batch: Rows, share: float) -> Tensor:
@@ -153,11 +153,11 @@ class Descent:
         return average(torch.stack([of(part) for part in parts]), self._rows.x.new_tensor(sizes))
 
     def result(self) -> tuple[Weights, Tensor]:
-        """The weights, and the gain on each column of the inputs that they expect."""
+        """The weights, and the factor on each column of the inputs that they expect."""
         parameters = _copies(self._parameters)
-        centers, log_widths, weight, bias, log_gains = parameters
+        centers, log_widths, weight, bias, log_factors = parameters
         mean = self._mean(lambda rows: average(self._outputs(rows.x, parameters), rows.weights))
-        constant, gains = self._task.constant(self._rows), log_gains.exp()
+        constant, factors = self._task.constant(self._rows), log_factors.exp()
 
         def loss(share: float) -> Tensor:
             def of(rows: Rows) -> Tensor:
@@ -169,4 +169,4 @@ class Descent:
         # A short run may end in an overshoot, and is then drawn back toward the constant.
         share = 1.0 if loss(1) <= loss(0) else min((0.5, 0.25, 0.1, 0.03, 0.0), key=loss)
         bias = constant.lerp(bias - mean, share)
-        return Weights(centers * gains, log_widths.exp(), share * weight, bias), gains
+        return Weights(centers * factors, log_widths.exp(), share * weight, bias), factors

@@ -95,7 +95,7 @@ def fit_network(
             descent.run(epochs)
         elif not descent.race(held, rival):
             return closed
-    weights, gains = descent.result()
+    weights, factors = descent.result()
     if not all(tensor.isfinite().all() for tensor in weights):
         raise FloatingPointError("training diverged; try another kernel or width")
-    return Fit(weights, mean, choice.scale / gains, start, descent.losses)
+    return Fit(weights, mean, choice.scale / factors, start, descent.losses)

@@ -1,6 +1,6 @@
 // Kernels that each break one rule of CUDA, to show that the emulation notices.
-#include "cuda/matrix.cuh"
-#include "cuda/warp.cuh"
+#include "cuda/primitives/matrix.cuh"
+#include "cuda/primitives/warp.cuh"
 #include "emulated_device.h"
 
 namespace emulation {

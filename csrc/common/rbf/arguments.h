@@ -1,0 +1,91 @@
+// Arguments of the RBF kernels: plain structs, free of torch, the same on both devices.
+// T is float or double. Arrays are row-major and aligned only to their element.
+// Sizes are at least 1, and outputs arrive uninitialised.
+#pragma once
+
+#include "common/portable.h"
+
+// Each name has a formula in radial.h and a twin in shallow_ext/reference/radial.py.
+#define SHALLOW_RADIAL_FUNCTIONS(X) \
+  X(gaussian)                       \
+  X(linear)                         \
+  X(inverse_quadratic)              \
+  X(multiquadric)                   \
+  X(inverse_multiquadric)           \
+  X(exponential)                    \
+  X(matern32)                       \
+  X(matern52)                       \
+  X(thin_plate)                     \
+  X(cubic)                          \
+  X(wendland)
+
+// Not kernels that users name. They let r² itself, and the u that a callable takes, share the code.
+#define SHALLOW_DISTANCES(X) X(squared_distance) X(scaled_distance)
+#define SHALLOW_RADIALS(X) SHALLOW_RADIAL_FUNCTIONS(X) SHALLOW_DISTANCES(X)
+
+namespace shallow_ext {
+
+enum class Radial {
+#define SHALLOW_ENUMERATOR(name) name,
+  SHALLOW_RADIALS(SHALLOW_ENUMERATOR)
+#undef SHALLOW_ENUMERATOR
+};
+
+// How a rows × centres matrix is stored. The 16-bit forms occur only with T = float.
+enum class Storage { native, float16, bfloat16 };
+
+// Every row of x paired with every centre.
+template <class T>
+struct Pairs {
+  int64_t rows, num_centers, features;
+  const T* x;          // rows × features
+  const T* centers;    // centers × features
+  const T* sigmas;     // centers; null for squared_distance
+  const T* distances;  // rows × centers squared distances if already known, else null
+  Radial radial;
+};
+
+// Gradients that are not wanted are null.
+template <class T>
+struct PairGradients {
+  T* x;
+  T* centers;
+  T* sigmas;
+};
+
+template <class T>
+struct RbfForward {
+  Pairs<T> pairs;
+  void* out;  // rows × centers
+  Storage storage;
+};
+
+template <class T>
+struct RbfBackward {
+  Pairs<T> pairs;
+  const void* grad_out;  // rows × centers, strided: `sum().backward()` sends strides of 0
+  int64_t row_stride, column_stride;
+  Storage storage;
+  PairGradients<T> grads;
+};
+
+template <class T>
+struct RbfLinearForward {
+  Pairs<T> pairs;
+  int64_t outputs;
+  const T* weight;  // outputs × centers
+  const T* bias;    // outputs, or null
+  T* out;           // rows × outputs
+};
+
+template <class T>
+struct RbfLinearBackward {
+  Pairs<T> pairs;
+  int64_t outputs;
+  const T* weight;
+  const T* grad_out;  // rows × outputs
+  PairGradients<T> grads;
+  T* grad_weight;  // outputs × centers, or null
+};
+
+}  // namespace shallow_ext

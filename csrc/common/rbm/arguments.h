@@ -1,0 +1,108 @@
+// Arguments of the RBM kernels: plain structs, free of torch, the same on both devices.
+// T is float or double. Arrays are row-major and aligned only to their element.
+// `visible`, `hidden` and `rows` are at least 1 and below 2³¹, and outputs arrive uninitialised.
+#pragma once
+
+#include "common/portable.h"
+
+namespace shallow_ext {
+
+// Visible values: dense, or the rated entries in compressed rows.
+//
+// Row r of a compressed batch owns entries [offsets[r], offsets[r + 1]) - offsets[0], so that a
+// slice of a larger table needs no new offsets. The CPU glue checks offsets and items. On a GPU
+// that would take a sync, so kernels must stay inside their arrays whatever these two hold.
+template <class T>
+struct Batch {
+  int64_t rows;
+  int64_t entries;         // rows * visible if dense; may be 0 if compressed
+  const T* values;         // entries
+  const int64_t* offsets;  // rows + 1, or null if dense
+  const int32_t* items;    // entries, rising within each row; unused if dense
+};
+
+// P is const T where a kernel only reads the parameters. Those that it does not need are null.
+template <class P>
+struct Parameters {
+  P* W;  // visible × hidden: item-major
+  P* a;  // hidden
+  P* b;  // visible
+  P* U;  // visible × hidden, from "has rated" to the hidden units; null unless conditional
+};
+
+struct Noise {
+  const int64_t* key;      // one element, on the kernel's device
+  const int64_t* row_ids;  // the counter's row for each row, or null for 0, 1, 2, ...
+};
+
+// `steps` times, from step 0: draw h, draw the rated entries of v.
+template <class T>
+struct Chain {
+  int64_t visible, hidden;
+  Batch<T> v0;
+  Parameters<const T> model;
+  Noise noise;  // on the CPU, a null key asks only for the hidden logits, in ph0
+  int64_t steps;
+  // Masked: a negative dense value is missing and counts as `missing_as`, as do the items absent
+  // from a compressed row. A value above 1 is refused on the CPU, and on a GPU makes its row's
+  // probabilities and draws NaN. Not masked: every stored value is used as it is.
+  bool masked;
+  T missing_as;
+  T* ph0;  // rows × hidden
+  T* h0;   // rows × hidden, step 0's draw; only with steps = 0, and then vk, phk and b are null
+  T* vk;   // entries; missing ones are copied from v0
+  T* phk;  // rows × hidden
+  bool hidden_major = false;  // CPU only: W and U are hidden × visible
+};
+
+// p(v|h) for every visible unit, and step 0's draw from it.
+template <class T>
+struct VisibleDraw {
+  int64_t visible, hidden, rows;
+  const T* h;  // rows × hidden, any real values
+  Parameters<const T> model;
+  Noise noise;
+  T* probabilities;           // rows × visible
+  T* sample;                  // rows × visible
+  bool hidden_major = false;  // as for `Chain`
+};
+
+// Each step: velocity = momentum * velocity + rate * gradient - shrink * weight; weight +=
+// velocity. Biases do not shrink. Without velocities (all null, as is `last_step`), weight += rate
+// * gradient.
+//
+// An item that a batch does not touch has no gradient, so its steps can wait and be taken at once.
+// last_step[item] counts the steps that its rows of W and U and its entry of b have taken.
+template <class T>
+struct Optimizer {
+  int64_t visible, hidden;
+  Parameters<T> model, velocity;
+  int32_t* last_step;
+  int32_t step;  // steps taken so far
+  double momentum, shrink;
+};
+
+// Brings items up to `step`.
+template <class T>
+struct CatchUp {
+  Optimizer<T> optimizer;
+  int64_t count;
+  const int32_t* items;  // may repeat; null for 0 .. count - 1
+};
+
+// One step, from the contrastive-divergence gradient summed over a compressed batch:
+//   W: ph0ᵀ ṽ0 - phkᵀ ṽk    a: Σ (ph0 - phk)    b: Σ (v0 - vk)    U: ratedᵀ (ph0 - phk)
+// It moves `a` and the items in the batch, or every item if missing_as is not 0. Those have been
+// brought up to `step`, and get a last_step of step + 1. Sums are taken in a fixed order.
+template <class T>
+struct Update {
+  Optimizer<T> optimizer;
+  Batch<T> v0;
+  const T* vk;   // entries
+  const T* ph0;  // rows × hidden
+  const T* phk;
+  T missing_as, rate;
+  bool hidden_major = false;  // as for `Chain`, and only without velocities
+};
+
+}  // namespace shallow_ext
