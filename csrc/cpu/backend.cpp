@@ -275,8 +275,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_directional(Tensor grad, Tensor x
   }
   const GradientTensors grads(in, Bridge::large_results(in), wanted, !in.empty());
   const Tensor derivative =
-      gradient(in.computed, wanted & 8, extended(in.leading, in.num_centers), true);
-  if (!in.empty() && (wanted & 15)) {
+      gradient(in.computed, Wanted(wanted).fourth, extended(in.leading, in.num_centers), true);
+  if (!in.empty() && Wanted(wanted).any()) {
     with_scalar(in.computed.type, [&](auto zero) {
       using T = decltype(zero);
       RbfDirectional<T> args{in.pairs<T>(),

@@ -29,9 +29,6 @@ struct StoredTensors {
   HalfArray grad_x, grad_centers, out;
 };
 
-// Enough for a loss on fourth derivatives.
-constexpr int kMostTangents = 4;
-
 // The gradients of Σ grad · (the derivative of the activations along each of some tangents).
 template <class T>
 struct RbfDirectional {
@@ -54,7 +51,7 @@ struct Phase {
 
 // Adds `rate` times the gradient of `Update` to W, a and b, for dense phases whose numbers of rows
 // may differ. On a GPU, torch's own products do this as well as a kernel of ours would.
-template <class T>
+template <class T, class Unit = Binary>
 struct DenseUpdate {
   int64_t visible, hidden;
   Parameters<T> targets;

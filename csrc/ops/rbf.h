@@ -3,7 +3,7 @@
 
 #include <tuple>
 
-#include "common/rbf/arguments.h"
+#include "common/rbf/radial.h"
 #include "ops/tensors.h"
 
 namespace shallow_ext {
@@ -124,14 +124,22 @@ inline Tensor gradient(const Placement& placement, bool wanted, const Shape& sha
   return has_terms ? tensor : torch::stable::zero_(tensor);
 }
 
+// Which gradients a backward operator is asked for, from the bits of its `wanted`.
+struct Wanted {
+  bool x, centers, sigmas, fourth;
+
+  Wanted(int64_t bits) : x(bits & 1), centers(bits & 2), sigmas(bits & 4), fourth(bits & 8) {}
+  bool any() const { return x || centers || sigmas || fourth; }
+};
+
 struct GradientTensors {
   Tensor x, centers, sigmas;
   const bool halves;  // whether the first two have a 16-bit type
 
-  GradientTensors(const PairTensors& in, const Placement& points, int64_t wanted, bool has_terms)
-      : x(gradient(points, wanted & 1, extended(in.leading, in.features), has_terms)),
-        centers(gradient(points, wanted & 2, {in.num_centers, in.features}, has_terms)),
-        sigmas(gradient(in.computed, wanted & 4, {in.num_centers}, has_terms)),
+  GradientTensors(const PairTensors& in, const Placement& points, Wanted wanted, bool has_terms)
+      : x(gradient(points, wanted.x, extended(in.leading, in.features), has_terms)),
+        centers(gradient(points, wanted.centers, {in.num_centers, in.features}, has_terms)),
+        sigmas(gradient(in.computed, wanted.sigmas, {in.num_centers}, has_terms)),
         halves(points.type != in.computed.type) {}
 
   template <class T>
@@ -239,8 +247,8 @@ struct RbfOps {
     const bool has_terms = !in.empty() && outputs > 0;
     const GradientTensors grads(in, Bridge::large_results(in), wanted, has_terms);
     const Tensor grad_weight =
-        gradient(in.computed, wanted & 8, {outputs, in.num_centers}, has_terms);
-    if (has_terms && (wanted & 15)) {
+        gradient(in.computed, Wanted(wanted).fourth, {outputs, in.num_centers}, has_terms);
+    if (has_terms && Wanted(wanted).any()) {
       with_scalar(in.computed.type, [&](auto zero) {
         using T = decltype(zero);
         Bridge::run(
@@ -273,7 +281,7 @@ struct RbfOps {
                                                      int64_t wanted) {
     grad = in.per_pair("grad", grad);
     const GradientTensors grads(in, Bridge::large_results(in), wanted, !in.empty());
-    if (!in.empty() && (wanted & 7)) {
+    if (!in.empty() && Wanted(wanted & 7).any()) {
       with_scalar(in.computed.type, [&](auto zero) {
         using T = decltype(zero);
         Bridge::run(in,

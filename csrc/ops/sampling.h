@@ -84,6 +84,9 @@ struct SamplingOps {
     if (b) b = model.bias("b", *b, model.visible);
     if (U) model.placement.require("U", *U, "W", shape_of(W));
     const NoiseTensors noise(model, key, row_ids, v0.rows);
+    const ChainGoal goal = steps ? ChainGoal::chain
+                           : key ? ChainGoal::hidden_draw
+                                 : ChainGoal::hidden_logits;
     const Tensor first = model.placement.empty(extended(v0.leading, model.hidden));
     OptionalTensor second, vk;
     if (key) second = model.placement.empty(extended(v0.leading, model.hidden));
@@ -104,9 +107,10 @@ struct SamplingOps {
                            missing_as && (key || !offsets),
                            T(missing_as.value_or(0)),
                            writable<T>(first),
-                           key && !steps ? writable<T>(*second) : nullptr,
+                           goal == ChainGoal::hidden_draw ? writable<T>(*second) : nullptr,
                            steps ? writable<T>(*vk) : nullptr,
                            steps ? writable<T>(*second) : nullptr,
+                           goal,
                            hidden_major});
     });
     return {first, second, vk};

@@ -92,11 +92,6 @@ def place_centers(
     )
 
 
-def reach(kernel: object) -> float:
-    """The width at which a kernel is about as broad as a Gaussian of width 1."""
-    return 20**0.5 if kernel == "wendland" else 1.0
-
-
 def neighbour_widths(centers: Tensor, points: Tensor, neighbours: int) -> Tensor:
     """Each centre's root-mean-square distance to its nearest others. Always positive."""
     if len(centers) == 1:

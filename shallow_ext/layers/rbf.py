@@ -14,8 +14,8 @@ from shallow_ext._core.tensors import tensor_from
 from shallow_ext._ops.rbf import keeps_distances
 from shallow_ext.functional import rbf, rbf_linear
 from shallow_ext.layers.parameters import assign, recomputes_a_weight, refresh
-from shallow_ext.layers.placement import neighbour_widths, place_centers, reach
-from shallow_ext.reference.radial import Kernel, check_kernel
+from shallow_ext.layers.placement import neighbour_widths, place_centers
+from shallow_ext.reference.radial import Kernel, breadth, check_kernel
 
 # torch.fx records these calls whole.
 torch.fx.wrap("rbf")
@@ -59,7 +59,7 @@ class RBF(nn.Module):
         elif self.in_features > 2:
             shares = shares + (0.5 - shares.max()).clamp_min(0)  # a few units may all be narrow
         # Distances grow as √D. Widths that did not would leave every output of a wide layer at 0.
-        scale = reach(self.kernel) * max(1, math.sqrt(self.in_features / 2))
+        scale = breadth(self.kernel) * max(1, math.sqrt(self.in_features / 2))
         assign(self, centers=centers, sigmas=shares * scale)
 
     @torch.no_grad()
@@ -91,7 +91,7 @@ class RBF(nn.Module):
             row = int((~points.isfinite()).any(1).nonzero()[0])
             raise ValueError(f"row {row} of data is not finite; drop such rows or fill them in")
         centers = place_centers(points, self.out_features, method, iterations, generator)
-        width_scale *= reach(self.kernel)
+        width_scale *= breadth(self.kernel)
         sigmas = width_scale * neighbour_widths(centers, points, neighbours)
         assign(self, centers=centers, sigmas=sigmas)
         return self

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -76,7 +77,7 @@ def _wendland(d2: Tensor, sigmas: Tensor) -> Tensor:
 def _multiquadric(d2: Tensor, sigmas: Tensor) -> Tensor:
     u = _u(d2, sigmas)
     # Where u² would overflow, the 1 beside it has long ceased to count.
-    return torch.where(u < 1e12, (1 + (d2 * _inv_sigma(sigmas).square()).clamp_max(1e25)).sqrt(), u)
+    return torch.where(u < 1e12, (1 + _u2(d2, sigmas).clamp_max(1e25)).sqrt(), u)
 
 
 def _thin_plate(d2: Tensor, sigmas: Tensor) -> Tensor:
@@ -84,23 +85,41 @@ def _thin_plate(d2: Tensor, sigmas: Tensor) -> Tensor:
     return u * (u * u.masked_fill(u == 0, 1).log())
 
 
-_FORMULAS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "gaussian": lambda d2, sigmas: (d2 * (-0.5 * _inv_sigma(sigmas).square())).exp(),
+def _linear(d2: Tensor, sigmas: Tensor) -> Tensor:
     # The width is unused, but its gradient is 0 rather than absent.
-    "linear": lambda d2, sigmas: (
-        sigmas.masked_fill(sigmas.new_ones((), dtype=torch.bool), 1) - _root(d2)
+    return sigmas.masked_fill(sigmas.new_ones((), dtype=torch.bool), 1) - _root(d2)
+
+
+def _u2(d2: Tensor, sigmas: Tensor) -> Tensor:
+    return d2 * _inv_sigma(sigmas).square()
+
+
+class RadialFunction(NamedTuple):
+    formula: Callable[[Tensor, Tensor], Tensor]  # of squared distances and widths
+    definite: bool = False  # whether its matrix is positive definite, in any dimension
+    breadth: float = 1.0  # the width at which it is about as broad as a Gaussian of width 1
+
+
+RADIAL_FUNCTIONS = {
+    "gaussian": RadialFunction(
+        lambda d2, s: (d2 * (-0.5 * _inv_sigma(s).square())).exp(), definite=True
     ),
-    "inverse_quadratic": lambda d2, sigmas: (1 + d2 * _inv_sigma(sigmas).square()).reciprocal(),
-    "multiquadric": _multiquadric,
-    "inverse_multiquadric": lambda d2, sigmas: (1 + d2 * _inv_sigma(sigmas).square()).rsqrt(),
-    "exponential": lambda d2, sigmas: (_root(d2) * -_inv_sigma(sigmas)).exp(),
-    "matern32": _matern(3, (1, 1)),
-    "matern52": _matern(5, (1, 1, 1 / 3)),
-    "thin_plate": _thin_plate,
-    "cubic": lambda d2, sigmas: _u(d2, sigmas) ** 3,
-    "wendland": _wendland,
+    "linear": RadialFunction(_linear),
+    "inverse_quadratic": RadialFunction(lambda d2, s: (1 + _u2(d2, s)).reciprocal(), definite=True),
+    "multiquadric": RadialFunction(_multiquadric),
+    "inverse_multiquadric": RadialFunction(lambda d2, s: (1 + _u2(d2, s)).rsqrt(), definite=True),
+    "exponential": RadialFunction(lambda d2, s: (_root(d2) * -_inv_sigma(s)).exp(), definite=True),
+    "matern32": RadialFunction(_matern(3, (1, 1)), definite=True),
+    "matern52": RadialFunction(_matern(5, (1, 1, 1 / 3)), definite=True),
+    "thin_plate": RadialFunction(_thin_plate),
+    "cubic": RadialFunction(lambda d2, s: _u(d2, s) ** 3),
+    "wendland": RadialFunction(_wendland, breadth=20**0.5),
 }
-KERNELS = tuple(_FORMULAS)
+KERNELS = tuple(RADIAL_FUNCTIONS)
+
+
+def breadth(kernel: Kernel) -> float:
+    return RADIAL_FUNCTIONS[kernel].breadth if isinstance(kernel, str) else 1.0
 
 
 def check_kernel(kernel: Kernel) -> None:
@@ -114,5 +133,5 @@ def radial(d2: Tensor, sigmas: Tensor, kernel: Kernel) -> Tensor:
     """The radial function at squared distances `d2` (..., K), for widths `sigmas` (K,)."""
     check_kernel(kernel)
     if isinstance(kernel, str):
-        return _FORMULAS[kernel](d2, sigmas)
+        return RADIAL_FUNCTIONS[kernel].formula(d2, sigmas)
     return kernel(_root(d2) * _inv_sigma(sigmas))

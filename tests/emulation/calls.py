@@ -1,11 +1,13 @@
 """The argument structs of csrc/common/, filled in from tensors. Outputs start as NaN."""
 
+import re
+
 import torch
+from emulation.build import CSRC
 
-from shallow_ext import reference
-
-RADIALS = (*reference.KERNELS, "squared_distance", "scaled_distance")
+RADIALS = re.findall(r"\bX\((\w+)\)", (CSRC / "common/rbf/radial.h").read_text("utf-8"))
 STORAGE = {torch.float32: 0, torch.float64: 0, torch.float16: 1, torch.bfloat16: 2}
+HIDDEN_DRAW, CHAIN = 1, 2  # ChainGoal
 KEY = 0x0123456789ABCDEF
 
 
@@ -85,7 +87,7 @@ def chain(gpu, batch, W, a, b, steps, missing_as=-1.0, U=None, row_ids=None, key
         W.dtype,
         *(visible, hidden, *batch, *_model(W, a, b if steps else None, U)),
         *(torch.tensor([key]), row_ids, steps, missing_as is not None, missing_as or 0.0, ph0),
-        *((None, vk, second) if steps else (second, None, None)),
+        *((None, vk, second, CHAIN) if steps else (second, None, None, HIDDEN_DRAW)),
     )
     return (vk, ph0, second) if steps else (ph0, second)
 

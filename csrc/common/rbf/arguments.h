@@ -5,31 +5,12 @@
 
 #include "common/portable.h"
 
-// Each name has a formula in radial.h and a twin in shallow_ext/reference/radial.py.
-#define SHALLOW_RADIAL_FUNCTIONS(X) \
-  X(gaussian)                       \
-  X(linear)                         \
-  X(inverse_quadratic)              \
-  X(multiquadric)                   \
-  X(inverse_multiquadric)           \
-  X(exponential)                    \
-  X(matern32)                       \
-  X(matern52)                       \
-  X(thin_plate)                     \
-  X(cubic)                          \
-  X(wendland)
-
-// Not kernels that users name. They let r² itself, and the u that a callable takes, share the code.
-#define SHALLOW_DISTANCES(X) X(squared_distance) X(scaled_distance)
-#define SHALLOW_RADIALS(X) SHALLOW_RADIAL_FUNCTIONS(X) SHALLOW_DISTANCES(X)
-
 namespace shallow_ext {
 
-enum class Radial {
-#define SHALLOW_ENUMERATOR(name) name,
-  SHALLOW_RADIALS(SHALLOW_ENUMERATOR)
-#undef SHALLOW_ENUMERATOR
-};
+enum class Radial;  // listed in radial.h
+
+// Of a directional derivative: enough for a loss on fourth derivatives.
+constexpr int kMostTangents = 4;
 
 // How a rows × centres matrix is stored. The 16-bit forms occur only with T = float.
 enum class Storage { native, float16, bfloat16 };

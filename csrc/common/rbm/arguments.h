@@ -7,6 +7,8 @@
 
 namespace shallow_ext {
 
+struct Binary;  // a kind of unit; see units.h
+
 // Visible values: dense, or the rated entries in compressed rows.
 //
 // Row r of a compressed batch owns entries [offsets[r], offsets[r + 1]) - offsets[0], so that a
@@ -19,6 +21,8 @@ struct Batch {
   const T* values;         // entries
   const int64_t* offsets;  // rows + 1, or null if dense
   const int32_t* items;    // entries, rising within each row; unused if dense
+
+  SHALLOW_INLINE bool is_compressed() const { return offsets; }
 };
 
 // P is const T where a kernel only reads the parameters. Those that it does not need are null.
@@ -28,6 +32,8 @@ struct Parameters {
   P* a;  // hidden
   P* b;  // visible
   P* U;  // visible × hidden, from "has rated" to the hidden units; null unless conditional
+
+  SHALLOW_INLINE bool is_conditional() const { return U; }
 };
 
 struct Noise {
@@ -35,13 +41,20 @@ struct Noise {
   const int64_t* row_ids;  // the counter's row for each row, or null for 0, 1, 2, ...
 };
 
-// `steps` times, from step 0: draw h, draw the rated entries of v.
-template <class T>
+enum class ChainGoal {
+  hidden_logits,  // of v0, in ph0. CPU only, with no steps and no noise.
+  hidden_draw,    // ph0 and h0, with no steps
+  chain,          // ph0, vk and phk
+};
+
+// `steps` times, from step 0: draw h, draw the rated entries of v. What the goal does not need is
+// null.
+template <class T, class Unit = Binary>
 struct Chain {
   int64_t visible, hidden;
   Batch<T> v0;
   Parameters<const T> model;
-  Noise noise;  // on the CPU, a null key asks only for the hidden logits, in ph0
+  Noise noise;
   int64_t steps;
   // Masked: a negative dense value is missing and counts as `missing_as`, as do the items absent
   // from a compressed row. A value above 1 is refused on the CPU, and on a GPU makes its row's
@@ -49,14 +62,15 @@ struct Chain {
   bool masked;
   T missing_as;
   T* ph0;  // rows × hidden
-  T* h0;   // rows × hidden, step 0's draw; only with steps = 0, and then vk, phk and b are null
+  T* h0;   // rows × hidden
   T* vk;   // entries; missing ones are copied from v0
   T* phk;  // rows × hidden
+  ChainGoal goal;
   bool hidden_major = false;  // CPU only: W and U are hidden × visible
 };
 
 // p(v|h) for every visible unit, and step 0's draw from it.
-template <class T>
+template <class T, class Unit = Binary>
 struct VisibleDraw {
   int64_t visible, hidden, rows;
   const T* h;  // rows × hidden, any real values
@@ -80,6 +94,8 @@ struct Optimizer {
   int32_t* last_step;
   int32_t step;  // steps taken so far
   double momentum, shrink;
+
+  SHALLOW_INLINE bool has_velocities() const { return last_step; }
 };
 
 // Brings items up to `step`.

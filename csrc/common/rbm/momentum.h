@@ -1,23 +1,10 @@
-// The RBM formulas that both devices share. `M` is the arithmetic described in radial.h.
+// The optimizer's steps, for both devices.
 #pragma once
 
 #include "common/rbm/arguments.h"
 
 namespace shallow_ext {
 namespace {  // each instruction set gets a private copy
-
-template <class M>
-SHALLOW_INLINE typename M::V sigmoid(typename M::V logit) {
-  using T = typename M::T;
-  const auto e = M::exp2_negative((logit < T(0) ? logit : -logit) * T(1.4426950408889634));
-  return (logit < T(0) ? e : M::splat(1)) * M::reciprocal(T(1) + e);
-}
-
-// A NaN probability gives a NaN draw, so that a diverged model never looks like a row of zeros.
-template <class M>
-SHALLOW_INLINE typename M::V bernoulli(typename M::V probability, typename M::V uniform) {
-  return uniform < probability ? M::splat(1) : probability * typename M::T(0);
-}
 
 // One step of the rule in `Optimizer`; `push` is rate * gradient.
 template <class V, class T>

@@ -2,7 +2,7 @@
 // Exact wherever the data lie, and the quickest way for narrow inputs.
 #pragma once
 
-#include "cpu/rbf/plan.h"
+#include "cpu/rbf/panel.h"
 #include "cpu/simd/multiply.h"
 
 namespace shallow_ext::cpu {
@@ -66,7 +66,7 @@ SHALLOW_INLINE void project_tile(PanelPoints<T> points, PanelPoints<T> tangents,
 }
 
 template <class T>
-class DirectPanel {
+class DirectPanel final : public Panel<T> {
  public:
   static Tiling tiling(int64_t per_center, const Partition& partition) {
     const int64_t fitting = std::max<int64_t>(128 * 1024 / sizeof(T) / per_center / 64, 1) * 64;
@@ -84,7 +84,7 @@ class DirectPanel {
         center_sums_(needs.grad_centers ? features_ : 0, tiling.panel),
         row_sums_(needs.grad_x ? features_ : 0, tiling.tile_rows + kLanes<T>) {}
 
-  void begin_panel(const Block<T>& centers) {
+  void begin_panel(const Block<T>& centers) override {
     centers_ = centers;
     const int64_t count = centers.count, rest = count % kLanes<T>;
     transpose<T>(centers.points, count, features_, centers_by_feature_);
@@ -96,19 +96,16 @@ class DirectPanel {
     clear<T>(center_sums_, features_, center_sums_.pitch);
   }
 
-  void begin_rows(const Block<T>& rows) {
+  void begin_rows(const Block<T>& rows) override {
     rows_ = rows;
     clear<T>(row_sums_, features_, row_sums_.pitch);
   }
 
-  // Here and below, `columns` counts from the panel's first centre.
-  void measure(Range columns, Rows<T> tile) {
+  void measure(Range columns, Rows<T> tile) override {
     multiply<Term::squared_difference, T>(
         by_rows(rows_.points), centers_by_feature_.at(0, columns.begin), tile, rows_.count,
         writable_columns(tile, columns.count), features_);
   }
-
-  void note_distances(Range, Rows<T>) {}
 
   // Half the rate at which the squared distances change, if the points vary as `tangents` says.
   template <bool centers_vary>
@@ -125,16 +122,17 @@ class DirectPanel {
         });
   }
 
-  // The spare lanes of `grad_coeffs` hold 0.
-  void add_gradients(Range columns, Rows<T> grad_coeffs) {
+  void add_gradients(Range columns, Rows<T> grad_coeffs) override {
     if (row_sums_.data && center_sums_.data) return add_gradients<true, true>(columns, grad_coeffs);
     row_sums_.data ? add_gradients<true, false>(columns, grad_coeffs)
                    : add_gradients<false, true>(columns, grad_coeffs);
   }
 
-  void end_rows() { transpose<T>(row_sums_, features_, rows_.count, rows_.grad, rows_.put); }
+  void end_rows() override {
+    transpose<T>(row_sums_, features_, rows_.count, rows_.grad, rows_.put);
+  }
 
-  void end_panel() {
+  void end_panel() override {
     transpose<T>(center_sums_, features_, centers_.count, centers_.grad,
                  Scaled<T>{-centers_.put.factor, centers_.put.add});
   }

@@ -1,23 +1,11 @@
 // Higher derivatives in one pass over the pairs. See `RbfDirectional` in kernels.h.
-//
-// A pair's first gradient in x is grad_coeff (x - c). If x varies by y and c by d, that changes by
-//
-//   (the change in coefficient) (x - c) + grad_coeff (y - d).
-//
-// Both terms have the form of a first gradient: one over the points, and one over their tangents.
-// So each tangent gets a DirectPanel of its own, and a tile of coefficients to go with it.
 #pragma once
 
-#include "cpu/rbf/bends.h"
-#include "cpu/rbf/direct_panel.h"
-#include "cpu/rbf/sums.h"
+#include "cpu/rbf/tangent_panels.h"
+#include "cpu/simd/math.h"
 
 namespace shallow_ext::cpu {
 namespace {
-
-// The dot products among one row's tangents of x.
-template <class T>
-using Overlaps = T[kMostTangents][kMostTangents];
 
 // The chain rule for a function of s = |x - c|². Its first derivative along a tangent is 2
 // projection, its second along two is 2 overlap, and it has no third. A set of tangents is a bit
@@ -25,7 +13,7 @@ using Overlaps = T[kMostTangents][kMostTangents];
 template <class T, int tangents>
 struct PairDerivatives {
   using V = Vec<T>;
-  HigherDerivatives<V> higher;
+  radials::Higher<V> higher;
   const Overlaps<T>& overlaps;
   V projections[tangents];     // (x - c)·(y - d)
   V first_overlaps[tangents];  // those with tangent 0, which differ from centre to centre
@@ -63,93 +51,38 @@ struct PairDerivatives {
   }
 };
 
-// One thread's share of the work. Panel and tile 0 are for the points, and the others for the
-// tangents.
+// Turns one thread's tiles of distances and projections into gradient coefficients.
 template <class T>
 class DirectionalWorker {
  public:
-  DirectionalWorker(const RbfDirectional<T>& args, const StoredTensors& stored,
-                    const PairSums<T>& sums, Tiling tiling)
+  DirectionalWorker(const RbfDirectional<T>& args, PanelNeeds needs, TangentPanels<T>& panels,
+                    const PartialSums<T>& sigma_sums, Tiling tiling)
       : args_(args),
-        needs_(PanelNeeds::of(args.pairs, stored, args.grads)),
-        sigma_sums_(sums.sigmas),
-        tiling_(tiling),
-        features_(args.pairs.features),
-        x_(stored.x, tiling.tile_rows, features_),
-        centers_(stored.centers, tiling.panel, features_),
+        needs_(needs),
+        panels_(panels),
+        sigma_sums_(sigma_sums),
         grad_(args.grad, tiling.tile_rows, tiling.tile_columns),
-        grad_x_(sums.x, tiling.tile_rows, features_),
-        grad_centers_(sums.centers, tiling.panel, features_),
-        still_(1, features_),
-        overlaps_(tiling.tile_rows),
-        tiles_(2 * args.tangents * tiling.tile_rows, tiling.tile_columns) {
-    for (int i = 0; i <= args.tangents; ++i) panels_[i].emplace(needs_, tiling);
-    clear<T>(still_, 1, features_);
+        tile_(2 * args.tangents * tiling.tile_rows, tiling.tile_columns) {}
+
+  void begin_panel(const Part& part, Range centers) const {
+    clear<T>(sigma_sums_[part.row_part].at(0, centers.begin), 1, centers.count);
   }
 
-  void run(const Part& part) {
-    clear<T>(sigma_sums_[part.row_part].at(0, part.centers.begin), 1, part.centers.count);
-    for_ranges(part.centers, tiling_.panel, [&](Range centers) {
-      const Rows<T> grad = grad_centers_.open(part.row_part, centers, {0, features_});
-      for (int i = 0; i <= args_.tangents; ++i) {
-        const Rows<const T> points =
-            i == 0 ? centers_(centers, {0, features_})
-                   : tangent_of(i == 1 ? args_.tangent_centers : nullptr, centers);
-        panels_[i]->begin_panel({points, centers.count, grad, {1, i > 0}});
-      }
-      for_ranges(part.rows, tiling_.tile_rows, [&](Range rows) { run_rows(part, rows, centers); });
-      for (int i = 0; grad.data && i <= args_.tangents; ++i) panels_[i]->end_panel();
-      grad_centers_.close(centers, {0, features_});
+  void take(const Tile& at) const {
+    panels_.project(at.columns, tile_);
+    if (projections_suffice()) return write_doubled_projections(at.rows, at.centers);
+    panels_.measure(at.columns, tile_);
+    with_constant<kMostTangents>(args_.tangents, [&](auto tangents) {
+      find_coeffs<decltype(tangents)::value>(at.rows, at.centers,
+                                             sigma_sums_[at.part.row_part].data);
     });
+    if (needs_.point_gradients()) panels_.add_gradients(at.columns, tile_);
   }
+
+  void end_panel(const Part&, Range) const {}
 
  private:
   using V = Vec<T>;
-
-  Rows<const T> tangent_of(const T* given, Range range) const {
-    return given ? Rows<const T>{given + range.begin * features_, features_}
-                 : Rows<const T>{still_.data, 0};
-  }
-
-  Rows<T> tile(int index) const { return tiles_.at(index * tiling_.tile_rows, 0); }
-
-  void run_rows(const Part& part, Range rows, Range centers) {
-    stop_if_interrupted();
-    const Rows<T> grad = grad_x_.open(part.center_part, rows, {0, features_});
-    for (int i = 0; i <= args_.tangents; ++i) {
-      const Rows<const T> points =
-          i == 0 ? x_(rows, {0, features_}) : tangent_of(args_.tangent_x[i - 1], rows);
-      panels_[i]->begin_rows(
-          {points, rows.count, grad, {1, i > 0 || centers.begin != part.centers.begin}});
-    }
-    find_overlaps(rows);
-    for_ranges({0, centers.count}, tiling_.tile_columns, [&](Range columns) {
-      const Range these{centers.begin + columns.begin, columns.count};
-      find_projections(columns);
-      if (projections_suffice()) return write_doubled_projections(rows, these);
-      panels_[0]->measure(columns, tile(0));
-      with_constant<kMostTangents>(args_.tangents, [&](auto tangents) {
-        find_coeffs<decltype(tangents)::value>(rows, these, sigma_sums_[part.row_part].data);
-      });
-      for (int i = 0; needs_.point_gradients() && i <= args_.tangents; ++i) {
-        panels_[i]->add_gradients(columns, tile(i));
-      }
-    });
-    for (int i = 0; grad.data && i <= args_.tangents; ++i) panels_[i]->end_rows();
-    grad_x_.close(rows, {0, features_});
-  }
-
-  // Where the centres vary, the last tiles get the overlaps of the first tangent with the others.
-  void find_projections(Range columns) const {
-    const DirectPanel<T>&points = *panels_[0], &first = *panels_[1];
-    args_.tangent_centers ? points.template project<true>(first, columns, tile(1))
-                          : points.template project<false>(first, columns, tile(1));
-    for (int i = 2; i <= args_.tangents; ++i) {
-      points.template project<false>(*panels_[i], columns, tile(i));
-      if (args_.tangent_centers)
-        first.template project<false>(*panels_[i], columns, tile(args_.tangents + i - 1));
-    }
-  }
 
   // Whether all that is wanted is the squared distances' derivative along one tangent.
   bool projections_suffice() const {
@@ -161,21 +94,10 @@ class DirectionalWorker {
     const Rows<T> out =
         Rows<T>{args_.derivative, args_.pairs.num_centers}.at(rows.begin, centers.begin);
     for (int64_t i = 0; i < rows.count; ++i) {
-      for_spans<T>(centers.count, [&, projections = tile(1)[i]](auto span) SHALLOW_INLINE_LAMBDA {
-        span.store(out[i], T(2) * load(projections + span.at));
-      });
-    }
-  }
-
-  void find_overlaps(Range rows) const {
-    for (int second = 1; second < args_.tangents; ++second) {
-      for (int first = 0; first < second; ++first) {
-        const Rows<const T> a = tangent_of(args_.tangent_x[first], rows),
-                            b = tangent_of(args_.tangent_x[second], rows);
-        for (int64_t i = 0; i < rows.count; ++i) {
-          overlaps_[i][first][second] = T(std::inner_product(a[i], a[i] + features_, b[i], 0.0));
-        }
-      }
+      for_spans<T>(centers.count,
+                   [&, projections = panels_.layer(tile_, 1)[i]](auto span) SHALLOW_INLINE_LAMBDA {
+                     span.store(out[i], T(2) * load(projections + span.at));
+                   });
     }
   }
 
@@ -187,11 +109,11 @@ class DirectionalWorker {
   };
 
   SHALLOW_INLINE WidthTangent width_at(Span<T, false> span) const {
-    constexpr T kNarrowest = RadialFormulas<Math<T>>::kNarrowest;
+    constexpr T kNarrowest = radials::kNarrowest<T>;
     const V sigma = lane_numbers<T>() < T(span.count) ? span.load(args_.pairs.sigmas) : splat<T>(1);
     const auto narrow = (sigma < kNarrowest) & (sigma > -kNarrowest);
     const V per_sigma = !uses_width(args_.pairs.radial) ? V{} : narrow ? V{} : T(1) / sigma;
-    return {RadialFormulas<Math<T>>::width(narrow ? splat(kNarrowest) : sigma, 1), per_sigma,
+    return {width_of<Math<T>>(narrow ? splat(kNarrowest) : sigma, 1), per_sigma,
             args_.tangent_sigmas ? span.load(args_.tangent_sigmas) * per_sigma : V{}};
   }
 
@@ -205,9 +127,9 @@ class DirectionalWorker {
     const Rows<const T> grad = grad_(rows, centers);
     const Rows<T> out =
         Rows<T>{args_.derivative, args_.pairs.num_centers}.at(rows.begin, centers.begin);
-    const Overlaps<T>* overlaps = overlaps_;
-    const Rows<T> first_tile = tile(0);
-    const int64_t next_tile = tile(1).data - first_tile.data;
+    const Overlaps<T>* overlaps = panels_.overlaps();
+    const Rows<T> first_tile = tile_;
+    const int64_t next_tile = panels_.layer(tile_, 1).data - first_tile.data;
     for_ranges({0, centers.count}, kLanes<T>, [&](Range lanes) SHALLOW_INLINE_LAMBDA {
       const Span<T, false> span{lanes.begin, lanes.count},
           among_all{centers.begin + lanes.begin, lanes.count};
@@ -217,9 +139,10 @@ class DirectionalWorker {
         for (int64_t i = 0; i < rows.count; ++i) {
           T* place = first_tile[i] + span.at;
           const V d2 = load(place), incoming = span.load(grad[i]);
-          PairDerivatives<T, tangents> pair{higher_at<decltype(radial)::value, T>(d2, varied.width),
-                                            overlaps[i]};
-          // A growing width acts as a tangent of x towards the centre would, and then scales each
+          const V first = radial.template point<Math<T>>(d2, varied.width).grad_coeff;
+          PairDerivatives<T, tangents> pair{
+              radial.template higher<Math<T>>(d2, varied.width, first), overlaps[i]};
+          // A growing width acts as moving x towards the centre would, and then scales each
           // derivative by a power of its order.
           const V growth = varied.growth;
           V projections[tangents];
@@ -260,27 +183,24 @@ class DirectionalWorker {
 
   const RbfDirectional<T>& args_;
   const PanelNeeds needs_;
+  TangentPanels<T>& panels_;
   const PartialSums<T>& sigma_sums_;
-  const Tiling tiling_;
-  const int64_t features_;
-  const BlockReader<T> x_, centers_, grad_;
-  const typename BlockSums<T>::Writer grad_x_, grad_centers_;
-  const Scratch<T> still_;  // a row of zeros, for the points that have no tangent
-  const Buffer<Overlaps<T>> overlaps_;
-  const Scratch<T> tiles_;
-  std::optional<DirectPanel<T>> panels_[1 + kMostTangents];
+  const BlockReader<T> grad_;
+  const Scratch<T> tile_;
 };
 
 template <class T>
 void rbf_directional(const RbfDirectional<T>& args, const StoredTensors& stored) {
   const int64_t per_center = args.pairs.features * (1 + args.tangents) + 2;
-  const Partition partition(args.pairs, 2 * per_center + 20, true,
-                            PanelNeeds::of(args.pairs, stored, args.grads).grad_x);
+  const PanelNeeds needs = PanelNeeds::of(args.pairs, stored, args.grads);
+  const Partition partition(args.pairs, 2 * per_center + 20, true, needs.grad_x);
   const Tiling tiling = DirectPanel<T>::tiling(per_center, partition);
   const PairSums<T> sums(args.pairs, stored, args.grads, partition, tiling);
   run_workers(partition.threads, partition.count(), [&](TaskQueue& queue) {
-    DirectionalWorker<T> worker(args, stored, sums, tiling);
-    for (int64_t task; queue.take(task);) worker.run(partition[task]);
+    const PanelLoop<T> loop(args.pairs, stored, sums, tiling, 1);
+    TangentPanels<T> panels(args, needs, tiling);
+    const DirectionalWorker<T> worker(args, needs, panels, sums.sigmas, tiling);
+    for (int64_t task; queue.take(task);) loop.run(partition[task], panels, worker);
   });
   sums.combine();
 }

@@ -2,7 +2,7 @@
 // crossovers.
 #pragma once
 
-#include "cpu/rbf/plan.h"
+#include "cpu/rbf/panel.h"
 
 namespace shallow_ext::cpu {
 namespace {

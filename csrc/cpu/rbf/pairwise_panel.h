@@ -2,7 +2,7 @@
 // points and writes their gradients in place, so it suits wide inputs with few rows or centres.
 #pragma once
 
-#include "cpu/rbf/plan.h"
+#include "cpu/rbf/panel.h"
 #include "cpu/simd/dot.h"
 
 namespace shallow_ext::cpu {
@@ -77,9 +77,9 @@ void both_gradients(const Block<T>& rows, const Block<T>& centers, ReadRows<T> g
   block_gradients(centers, rows, by_columns(grad_coeffs), features);
 }
 
-// The methods are those of DirectPanel. A tile is as wide as the panel.
+// A tile is as wide as the panel.
 template <class T>
-class PairwisePanel {
+class PairwisePanel final : public Panel<T> {
  public:
   static Tiling tiling(const Partition& partition) {
     const int64_t panel = std::min<int64_t>(64, partition.width());
@@ -89,23 +89,18 @@ class PairwisePanel {
 
   PairwisePanel(PanelNeeds needs, Tiling) : features_(needs.features) {}
 
-  void begin_panel(const Block<T>& centers) { centers_ = centers; }
-  void begin_rows(const Block<T>& rows) { rows_ = rows; }
+  void begin_panel(const Block<T>& centers) override { centers_ = centers; }
+  void begin_rows(const Block<T>& rows) override { rows_ = rows; }
 
-  void measure(Range, Rows<T> tile) {
+  void measure(Range, Rows<T> tile) override {
     dot<Term::squared_difference, T>(rows_.points, centers_.points, tile, rows_.count,
                                      centers_.count, features_);
   }
 
-  void note_distances(Range, Rows<T>) {}
-
-  void add_gradients(Range, Rows<T> grad_coeffs) {
+  void add_gradients(Range, Rows<T> grad_coeffs) override {
     both_gradients<T>(rows_, centers_, grad_coeffs, features_);
     centers_.put.add = true;
   }
-
-  void end_rows() {}
-  void end_panel() {}
 
  private:
   const int64_t features_;

@@ -1,7 +1,8 @@
 // How a rows × centres job is cut up: among threads into parts, and within a part into tiles.
 #pragma once
 
-#include "common/rbf/radial.h"
+#include "common/rbf/metrics.h"
+#include "common/rbf/reductions.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/transpose.h"
 
@@ -82,29 +83,6 @@ template <class T>
 int64_t writable_columns(Rows<T> tile, int64_t columns) {
   return tile.pitch % kLanes<T> ? columns : padded<T>(columns);
 }
-
-// Some rows of x, or some centres, and where their gradient goes.
-template <class T>
-struct Block {
-  Rows<const T> points;
-  int64_t count;
-  Rows<T> grad;  // null if not wanted
-  Scaled<T> put;
-};
-
-// What a panel is asked to find.
-struct PanelNeeds {
-  int64_t features;
-  bool distances, grad_x, grad_centers;
-
-  bool point_gradients() const { return grad_x || grad_centers; }
-
-  template <class T>
-  static PanelNeeds of(const Pairs<T>& pairs, const StoredTensors& stored, PairGradients<T> grads) {
-    return {pairs.features, !pairs.distances, grads.x || stored.grad_x.data,
-            grads.centers || stored.grad_centers.data};
-  }
-};
 
 }  // namespace
 }  // namespace shallow_ext::cpu

@@ -2,7 +2,7 @@
 // Pairs that are close beside their norms would lose digits, so they are done one by one.
 #pragma once
 
-#include "cpu/rbf/plan.h"
+#include "cpu/rbf/panel.h"
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/stored.h"
 
@@ -56,7 +56,7 @@ class Origin {
       const T* x = point(x_, (i * 0x9E3779B97F4A7C15u >> 16) % pairs_.rows);
       const T* center = point(centers_, (i * 0xC2B2AE3D27D4EB4Fu >> 16) % pairs_.num_centers);
       const T norms = pair_distance(x, data(), features) + pair_distance(center, data(), features);
-      close += !product_form_holds<T>(pair_distance(x, center, features), norms);
+      close += !Isotropic::product_form_holds<T>(pair_distance(x, center, features), norms);
     }
     return 25 * close <= sample;
   }
@@ -128,9 +128,9 @@ struct CentredBlock {
   }
 };
 
-// The methods are those of DirectPanel. A tile is as wide as the panel.
+// A tile is as wide as the panel.
 template <class T>
-class ProductPanel {
+class ProductPanel final : public Panel<T> {
  public:
   static Tiling tiling(const Partition& partition) {
     const int64_t panels = ceil_div(partition.width(), 1024 / sizeof(T));
@@ -147,7 +147,7 @@ class ProductPanel {
         centers_by_feature_(needs.distances ? features_ : 0, tiling.panel),
         close_(tiling.tile_rows * tiling.panel) {}
 
-  void begin_panel(const Block<T>& centers) {
+  void begin_panel(const Block<T>& centers) override {
     centers_.begin(centers, origin_);
     if (!centers_by_feature_.data) return;
     for (int64_t d = 0; centers.count % kLanes<T> && d < features_; ++d) {
@@ -156,9 +156,9 @@ class ProductPanel {
     transpose<T>(centers_.points, centers.count, features_, centers_by_feature_);
   }
 
-  void begin_rows(const Block<T>& rows) { rows_.begin(rows, origin_); }
+  void begin_rows(const Block<T>& rows) override { rows_.begin(rows, origin_); }
 
-  void measure(Range columns, Rows<T> tile) {
+  void measure(Range columns, Rows<T> tile) override {
     multiply<Term::product, T>(by_rows<T>(rows_.points), centers_by_feature_, tile,
                                rows_.given.count, writable_columns(tile, columns.count), features_);
     find_close<true>(columns.count, tile);
@@ -168,9 +168,11 @@ class ProductPanel {
     }
   }
 
-  void note_distances(Range columns, Rows<T> tile) { find_close<false>(columns.count, tile); }
+  void note_distances(Range columns, Rows<T> tile) override {
+    find_close<false>(columns.count, tile);
+  }
 
-  void add_gradients(Range columns, Rows<T> grad_coeffs) {
+  void add_gradients(Range columns, Rows<T> grad_coeffs) override {
     for (int64_t n = 0; n < close_count_; ++n) {
       close_[n].grad_coeff = std::exchange(grad_coeffs[close_[n].row][close_[n].column], T(0));
     }
@@ -191,8 +193,8 @@ class ProductPanel {
     }
   }
 
-  void end_rows() { rows_.finish(); }
-  void end_panel() { centers_.finish(); }
+  void end_rows() override { rows_.finish(); }
+  void end_panel() override { centers_.finish(); }
 
  private:
   struct ClosePair {
@@ -215,7 +217,8 @@ class ProductPanel {
         const Vec<T> norms = x_norm + load(center_norms + span.at);
         Vec<T> d2 = span.load(row);
         if constexpr (from_products) span.store(row, d2 = norms - T(2) * d2);
-        uint64_t close = ~lane_bits<T>(product_form_holds<T>(d2, norms)) & ((1u << span.count) - 1);
+        uint64_t close =
+            ~lane_bits<T>(Isotropic::product_form_holds<T>(d2, norms)) & ((1u << span.count) - 1);
         for (; close; close &= close - 1) {
           close_[count++] = {uint16_t(i), uint16_t(span.at + __builtin_ctzll(close)), 0};
         }

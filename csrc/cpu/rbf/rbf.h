@@ -7,20 +7,22 @@ namespace shallow_ext::cpu {
 namespace {
 
 template <class T>
-struct WriteValues : StageHooks {
+struct WriteValues : Stage<T> {
   const RbfForward<T>& args;
+
+  explicit WriteValues(const RbfForward<T>& args) : args(args) {}
 
   // Squared distances are their own values, so they go straight to the output.
   bool distances_suffice() const {
     return args.pairs.radial == Radial::squared_distance && args.storage == Storage::native;
   }
 
-  Rows<T> place(Range rows, Range centers, Rows<T> tile) const {
+  Rows<T> place(const Tile& at, Rows<T> scratch) const override {
     const Rows<T> out{static_cast<T*>(args.out), args.pairs.num_centers};
-    return distances_suffice() ? out.at(rows.begin, centers.begin) : tile;
+    return distances_suffice() ? out.at(at.rows.begin, at.centers.begin) : scratch;
   }
 
-  void operator()(const Strip<T>& strip) const {
+  void take(const Strip<T>& strip) const override {
     if (distances_suffice()) return;
     const int64_t rows = strip.rows.count, columns = strip.centers.count;
     const int64_t pitch = args.pairs.num_centers,
@@ -38,14 +40,17 @@ struct WriteValues : StageHooks {
 
 template <class T>
 void rbf_forward(const RbfForward<T>& args, const StoredTensors& stored) {
-  Sweep<T>(args.pairs, stored, 0, false).run([&] { return WriteValues<T>{{}, args}; });
+  Sweep<T>(args.pairs, stored, 0, false).run([&] { return WriteValues<T>(args); });
 }
 
 template <class T>
-struct ReadGradient : StageHooks {
+struct ReadGradient : Stage<T> {
   BlockReader<T> grad;
 
-  void operator()(const Strip<T>& strip) const {
+  ReadGradient(const StoredMatrix& matrix, Tiling tiling)
+      : grad(matrix, tiling.strip_rows(), tiling.tile_columns, tiling.packed) {}
+
+  void take(const Strip<T>& strip) const override {
     strip.widths.differentiate(strip.rows.count, strip.columns, grad(strip.rows, strip.centers),
                                strip.tile, {}, grad.in_place());
   }
@@ -55,10 +60,7 @@ template <class T>
 void rbf_backward(const RbfBackward<T>& args, const StoredTensors& stored) {
   const StoredMatrix grad{args.grad_out, args.row_stride, args.column_stride, args.storage};
   const Sweep<T> sweep(args.pairs, stored, 0, true, args.grads);
-  const Tiling tiling = sweep.tiling();
-  sweep.run([&] {
-    return ReadGradient<T>{{}, {grad, tiling.strip_rows(), tiling.tile_columns, tiling.packed}};
-  });
+  sweep.run([&] { return ReadGradient<T>(grad, sweep.tiling()); });
 }
 
 }  // namespace

@@ -8,7 +8,7 @@ namespace shallow_ext::cpu {
 namespace {
 
 template <class T>
-class ApplyOutputLayer : public StageHooks {
+class ApplyOutputLayer : public Stage<T> {
  public:
   ApplyOutputLayer(const RbfLinearForward<T>& args, const BlockSums<T>& out, int64_t rows,
                    Tiling tiling)
@@ -17,12 +17,12 @@ class ApplyOutputLayer : public StageHooks {
         by_center_(transposing_pays<T>(rows, args.outputs, tiling.tile_columns) ? tiling.panel : 0,
                    args.outputs) {}
 
-  void begin_panel(Range centers) const {
+  void begin_panel(Range centers) const override {
     if (!by_center_.data) return;
     transpose<T>(weight().at(0, centers.begin), args_.outputs, centers.count, by_center_);
   }
 
-  void operator()(const Strip<T>& strip) const {
+  void take(const Strip<T>& strip) const override {
     const int64_t rows = strip.rows.count, columns = strip.columns.count, outputs = args_.outputs;
     const Rows<T> out = out_.open(strip.part.center_part, strip.rows, {0, outputs});
     const Rows<const T> bias{strip.part.center_part ? nullptr : args_.bias, 0};
@@ -58,7 +58,7 @@ void rbf_linear_forward(const RbfLinearForward<T>& args, const StoredTensors& st
 }
 
 template <class T>
-class DifferentiateOutputLayer : public StageHooks {
+class DifferentiateOutputLayer : public Stage<T> {
  public:
   DifferentiateOutputLayer(const RbfLinearBackward<T>& args, const StoredMatrix& grad_out,
                            const PartialSums<T>& grad_weight, const Sweep<T>& sweep)
@@ -71,12 +71,12 @@ class DifferentiateOutputLayer : public StageHooks {
         weight_sums_(copies_ && args.grad_weight ? args.outputs : 0, sweep.tiling().panel),
         strip_(sweep.tiling().strip_rows(), sweep.tiling().tile_columns, sweep.tiling().packed) {}
 
-  void begin_panel(Range centers) const {
+  void begin_panel(Range centers) const override {
     if (copies_)
       copy_padded<T>(weight().at(0, centers.begin), args_.outputs, centers.count, weights_);
   }
 
-  void operator()(const Strip<T>& strip) const {
+  void take(const Strip<T>& strip) const override {
     const int64_t rows = strip.rows.count, columns = strip.columns.count, outputs = args_.outputs;
     const Rows<const T> grad_out = grad_out_(strip.rows, {0, outputs});
     if (differentiates_) {
@@ -95,7 +95,7 @@ class DifferentiateOutputLayer : public StageHooks {
                                strip.rows.begin == strip.part.rows.begin ? Rows<T>{} : sums);
   }
 
-  void end_panel(const Part& part, Range centers) const {
+  void end_panel(const Part& part, Range centers) const override {
     if (!weight_sums_.data) return;
     const Rows<T> grad = grad_weight_[part.row_part].at(0, centers.begin);
     for (int64_t c = 0; c < args_.outputs; ++c)

@@ -5,33 +5,29 @@
 #include "cpu/rbf/method.h"
 #include "cpu/rbf/pairwise_panel.h"
 #include "cpu/rbf/product_panel.h"
-#include "cpu/rbf/sums.h"
 #include "cpu/rbf/tall_panel.h"
 #include "cpu/rbf/widths.h"
 
 namespace shallow_ext::cpu {
 namespace {
 
-// A few rows of a tile. `tile` holds their squared distances; a backward stage leaves coefficients
-// there.
+// A few rows of a tile. `tile` holds their squared distances; a backward stage leaves gradient
+// coefficients there.
 template <class T>
-struct Strip {
-  const Part& part;
-  Range rows, centers;
-  Range columns;  // `centers`, counted from the panel's first
+struct Strip : Tile {
   Rows<T> tile;
   PanelWidths<T>& widths;
 };
 
-// A kernel's stage hides the hooks that it needs, and has `void operator()(const Strip<T>&)`.
-struct StageHooks {
-  void begin_panel(Range) {}
-  // Where the distances of some rows and centres should go.
-  template <class T>
-  Rows<T> place(Range, Range, Rows<T> tile) const {
-    return tile;
-  }
-  void end_panel(const Part&, Range) {}
+// What an operator does between the distances and the gradients.
+template <class T>
+class Stage {
+ public:
+  virtual void begin_panel(Range) const {}
+  // Where the distances of a tile should go.
+  virtual Rows<T> place(const Tile&, Rows<T> scratch) const { return scratch; }
+  virtual void take(const Strip<T>&) const = 0;
+  virtual void end_panel(const Part&, Range) const {}
 };
 
 template <class T>
@@ -61,28 +57,52 @@ class Sweep {
   // `make_stage()` is called once on each thread.
   template <class MakeStage>
   void run(const MakeStage& make_stage) const {
-    if (method_ == Method::direct) {
-      run_with<DirectPanel<T>>(make_stage);
-    } else if (method_ == Method::tall) {
-      run_with<TallPanel<T>>(make_stage);
-    } else if (method_ == Method::product) {
-      run_with<ProductPanel<T>>(make_stage, origin_->data());
-    } else {
-      run_with<PairwisePanel<T>>(make_stage);
-    }
-    if (kept_coeffs_.data) gradients_by_features();
+    // The points' gradients may be left to gradients_by_features.
+    const bool later = kept_coeffs_.data;
+    const PairSums<T> sums(pairs_, later ? StoredTensors{} : stored_,
+                           later ? PairGradients<T>{nullptr, nullptr, grads_.sigmas} : grads_,
+                           partition, tiling_);
+    run_workers(partition.threads, partition.count(),
+                [&](TaskQueue& queue) { work(queue, sums, make_stage()); });
+    sums.combine();
+    if (later) gradients_by_features();
   }
 
  private:
   using Writer = typename BlockSums<T>::Writer;
 
-  // What one thread works with, beside its panel and its stage.
-  struct Workspace {
-    BlockReader<T> x, centers;
-    Writer grad_x, grad_centers;
-    const PartialSums<T>& grad_sigmas;
+  struct Worker {
+    const Sweep& sweep;
+    const PairSums<T>& sums;
+    const Stage<T>& stage;
+    Panel<T>& panel;
     PanelWidths<T> widths;
-    Scratch<T> tile;
+    Scratch<T> scratch;
+
+    void begin_panel(const Part&, Range centers) {
+      widths.begin_panel(centers);
+      stage.begin_panel(centers);
+    }
+
+    void take(const Tile& at) {
+      const Rows<T> tile = stage.place(at, scratch);
+      sweep.fill_distances(panel, at, tile);
+      for_ranges(at.rows, sweep.tiling_.strip_rows(), [&](Range rows) {
+        stage.take({{at.part, rows, at.centers, at.columns},
+                    tile.at(rows.begin - at.rows.begin, 0),
+                    widths});
+      });
+      if (const Rows<T> kept = sweep.kept_coeffs_.at(at.rows.begin, at.centers.begin); kept.data) {
+        copy_padded<T>(tile, at.rows.count, at.centers.count, kept);
+      } else if (sweep.needs.point_gradients()) {
+        panel.add_gradients(at.columns, tile);
+      }
+    }
+
+    void end_panel(const Part& part, Range centers) const {
+      if (sweep.grads_.sigmas) widths.end_panel(centers, sums.sigmas[part.row_part].data);
+      stage.end_panel(part, centers);
+    }
   };
 
   Method choose_method() {
@@ -100,77 +120,31 @@ class Sweep {
     return PairwisePanel<T>::tiling(partition);
   }
 
-  template <class Panel, class MakeStage, class... Extra>
-  void run_with(const MakeStage& make_stage, Extra... extra) const {
-    const Tiling tiling = tiling_;
-    const bool later =
-        kept_coeffs_.data;  // the points' gradients are left to gradients_by_features
-    const PairSums<T> sums(pairs_, later ? StoredTensors{} : stored_,
-                           later ? PairGradients<T>{nullptr, nullptr, grads_.sigmas} : grads_,
-                           partition, tiling);
-    run_workers(partition.threads, partition.count(), [&](TaskQueue& queue) {
-      Panel panel(needs, tiling, extra...);
-      Workspace space{{stored_.x, tiling.tile_rows, pairs_.features},
-                      {stored_.centers, tiling.panel, pairs_.features},
-                      {sums.x, tiling.tile_rows, pairs_.features},
-                      {sums.centers, tiling.panel, pairs_.features},
-                      sums.sigmas,
-                      {pairs_, tiling, scale_},
-                      {tiling.tile_rows, tiling.tile_columns, tiling.packed}};
-      auto stage = make_stage();
-      for (int64_t task; queue.take(task);) run_part(partition[task], space, panel, stage);
-    });
-    sums.combine();
+  SHALLOW_NOINLINE void work(TaskQueue& queue, const PairSums<T>& sums,
+                             const Stage<T>& stage) const {
+    const auto with = [&](Panel<T>&& panel) {
+      const PanelLoop<T> loop(pairs_, stored_, sums, tiling_, scale_);
+      Worker worker{*this,
+                    sums,
+                    stage,
+                    panel,
+                    {pairs_, tiling_, scale_},
+                    {tiling_.tile_rows, tiling_.tile_columns, tiling_.packed}};
+      for (int64_t task; queue.take(task);) loop.run(partition[task], panel, worker);
+    };
+    if (method_ == Method::direct) return with(DirectPanel<T>(needs, tiling_));
+    if (method_ == Method::tall) return with(TallPanel<T>(needs, tiling_));
+    if (method_ == Method::product) return with(ProductPanel<T>(needs, tiling_, origin_->data()));
+    with(PairwisePanel<T>(needs, tiling_));
   }
 
-  template <class Panel, class Stage>
-  void run_part(const Part& part, Workspace& space, Panel& panel, Stage& stage) const {
-    const Tiling tiling = tiling_;
-    const Range features{0, pairs_.features};
-    for_ranges(part.centers, tiling.panel, [&](Range centers) {
-      const Rows<T> grad_centers = space.grad_centers.open(part.row_part, centers, features);
-      panel.begin_panel(
-          {space.centers(centers, features), centers.count, grad_centers, {1 / scale_, false}});
-      space.widths.begin_panel(centers);
-      stage.begin_panel(centers);
-      for_ranges(part.rows, tiling.tile_rows, [&](Range rows) {
-        stop_if_interrupted();
-        const Rows<T> grad_x = space.grad_x.open(part.center_part, rows, features);
-        panel.begin_rows({space.x(rows, features),
-                          rows.count,
-                          grad_x,
-                          {1 / scale_, centers.begin != part.centers.begin}});
-        for_ranges({0, centers.count}, tiling.tile_columns, [&](Range columns) {
-          const Range these{centers.begin + columns.begin, columns.count};
-          const Rows<T> tile = stage.place(rows, these, Rows<T>(space.tile));
-          fill_distances(panel, rows, these, columns, tile);
-          for_ranges(rows, tiling.strip_rows(), [&](Range strip) {
-            stage(Strip<T>{part, strip, these, columns, tile.at(strip.begin - rows.begin, 0),
-                           space.widths});
-          });
-          if (grad_x.data || grad_centers.data) panel.add_gradients(columns, tile);
-          if (kept_coeffs_.data) {
-            copy_padded<T>(tile, rows.count, these.count, kept_coeffs_.at(rows.begin, these.begin));
-          }
-        });
-        if (grad_x.data) panel.end_rows();
-        space.grad_x.close(rows, features);
-      });
-      if (grad_centers.data) panel.end_panel();
-      space.grad_centers.close(centers, features);
-      if (grads_.sigmas) space.widths.end_panel(centers, space.grad_sigmas[part.row_part].data);
-      stage.end_panel(part, centers);
-    });
-  }
-
-  template <class Panel>
-  void fill_distances(Panel& panel, Range rows, Range centers, Range columns, Rows<T> tile) const {
+  void fill_distances(Panel<T>& panel, const Tile& at, Rows<T> tile) const {
     if (pairs_.distances) {
-      const Rows<const T> known{pairs_.distances, pairs_.num_centers};
-      read_block<T>({known.data, known.pitch, 1, Storage::native}, rows, centers, tile);
-      panel.note_distances(columns, tile);
+      read_block<T>({pairs_.distances, pairs_.num_centers, 1, Storage::native}, at.rows, at.centers,
+                    tile);
+      panel.note_distances(at.columns, tile);
     } else if (!ignores_distances_ || method_ == Method::product) {
-      panel.measure(columns, tile);
+      panel.measure(at.columns, tile);
     }
   }
 

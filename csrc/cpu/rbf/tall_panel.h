@@ -7,9 +7,9 @@
 namespace shallow_ext::cpu {
 namespace {
 
-// The methods are those of DirectPanel. A part must hold all the centres.
+// A part must hold all the centres.
 template <class T>
-class TallPanel {
+class TallPanel final : public Panel<T> {
  public:
   static Tiling tiling(int64_t per_center, const Partition& partition) {
     const int64_t centers = partition.width();
@@ -23,21 +23,19 @@ class TallPanel {
                  {tiling.tile_rows, tiling.panel, tiling.tile_rows}),
         by_center_(tiling.panel, tiling.tile_rows) {}
 
-  void begin_panel(const Block<T>& centers) { swapped_.begin_rows(centers); }
+  void begin_panel(const Block<T>& centers) override { swapped_.begin_rows(centers); }
 
-  void begin_rows(const Block<T>& rows) {
+  void begin_rows(const Block<T>& rows) override {
     rows_ = rows.count;
     swapped_.begin_panel(rows);
   }
 
-  void measure(Range columns, Rows<T> tile) {
+  void measure(Range columns, Rows<T> tile) override {
     swapped_.measure({0, rows_}, by_center_);
     transpose<T>(by_center_, columns.count, rows_, tile);
   }
 
-  void note_distances(Range, Rows<T>) {}
-
-  void add_gradients(Range columns, Rows<T> grad_coeffs) {
+  void add_gradients(Range columns, Rows<T> grad_coeffs) override {
     for (int64_t j = 0; j < columns.count; ++j) {
       store(by_center_[j] + padded<T>(rows_) - kLanes<T>, Vec<T>{});
     }
@@ -45,8 +43,8 @@ class TallPanel {
     swapped_.add_gradients({0, rows_}, by_center_);
   }
 
-  void end_rows() { swapped_.end_panel(); }
-  void end_panel() { swapped_.end_rows(); }
+  void end_rows() override { swapped_.end_panel(); }
+  void end_panel() override { swapped_.end_rows(); }
 
  private:
   DirectPanel<T> swapped_;

@@ -30,7 +30,7 @@ class PanelWidths {
       const Vec<T> sigma = !used                               ? splat<T>(1)
                            : lane_numbers<T>() < T(span.count) ? span.load(sigmas)
                                                                : splat<T>(1);
-      const auto width = RadialFormulas<Math<T>>::width(sigma, scale_);
+      const auto width = width_of<Math<T>>(sigma, scale_);
       store(table_[kSize] + span.at, width.size);
       store(table_[kUncapped] + span.at, width.uncapped_inv_sigma);
       store(table_[kInvSigma] + span.at, width.inv_sigma);
@@ -89,22 +89,21 @@ class PanelWidths {
     const int64_t ahead = streamed ? kStripRows * out.pitch : 0;
     const Rows<T> table = table_.at(0, columns.begin);
     with_radial(pairs_.radial, [&](auto radial) SHALLOW_INLINE_LAMBDA {
-      for_blocks(rows, columns.count,
-                 [&](int64_t row, auto height, auto span) SHALLOW_INLINE_LAMBDA {
-                   const auto width = width_at(table, span.at, 1);
-                   Vec<T> found[decltype(height)::value];
-                   SHALLOW_UNROLL
-                   for (int i = 0; i < decltype(height)::value; ++i) {
-                     found[i] = radial_point<decltype(radial)::value, Math<T>>(
-                                    span.load(distances[row + i]), width)
-                                    .value;
-                   }
-                   SHALLOW_UNROLL
-                   for (int i = 0; i < decltype(height)::value; ++i) {
-                     span.store(out[row + i], found[i]);
-                     prefetch(out[row + i], span.at + ahead);
-                   }
-                 });
+      for_blocks(
+          rows, columns.count, [&](int64_t row, auto height, auto span) SHALLOW_INLINE_LAMBDA {
+            const auto width = width_at(table, span.at, 1);
+            Vec<T> found[decltype(height)::value];
+            SHALLOW_UNROLL
+            for (int i = 0; i < decltype(height)::value; ++i) {
+              found[i] =
+                  Sum::term<decltype(radial), Math<T>>(span.load(distances[row + i]), width).value;
+            }
+            SHALLOW_UNROLL
+            for (int i = 0; i < decltype(height)::value; ++i) {
+              span.store(out[row + i], found[i]);
+              prefetch(out[row + i], span.at + ahead);
+            }
+          });
     });
   }
 
@@ -123,7 +122,7 @@ class PanelWidths {
             SHALLOW_UNROLL
             for (int i = 0; i < decltype(height)::value; ++i) {
               const auto point =
-                  radial_point<decltype(radial)::value, Math<T>>(span.load(tile[row + i]), width);
+                  Sum::term<decltype(radial), Math<T>>(span.load(tile[row + i]), width);
               const Vec<T> incoming = span.load(grad[row + i]);
               prefetch(grad[row + i], span.at + ahead);
               d_sigma += incoming * point.d_sigma;

@@ -8,23 +8,23 @@ namespace shallow_ext::cpu {
 namespace {
 
 // The share of a dense batch that is rated, from a sample of its vectors.
-template <class T>
+template <class Unit, class T>
 double rated_share(const Batch<T>& batch) {
   constexpr int kSample = 128;
   if (batch.entries <= kSample * kLanes<T>) {
-    return double(count_rated(batch.values, batch.entries)) / batch.entries;
+    return double(count_rated<Unit>(batch.values, batch.entries)) / batch.entries;
   }
   int64_t rated = 0;
   for (uint64_t i = 1; i <= kSample; ++i) {
     const int64_t at = (i * 0x9E3779B97F4A7C15u >> 16) % (batch.entries - kLanes<T> + 1);
-    rated += count_rated(batch.values + at, kLanes<T>);
+    rated += count_rated<Unit>(batch.values + at, kLanes<T>);
   }
   return double(rated) / (kSample * kLanes<T>);
 }
 
 // The rated share from which the dense chain is quicker, fitted to measurements.
-template <class T>
-double dense_from(const Chain<T>& args) {
+template <class T, class Unit>
+double dense_from(const Chain<T, Unit>& args) {
   const double rows = args.v0.rows, vectors = double(args.hidden) / kLanes<T>;
   // The sparse chain reads a row of W for each entry, which costs more once W outgrows the cache.
   const bool large = args.visible * args.hidden * sizeof(T) > (8 << 20);
@@ -37,9 +37,9 @@ double dense_from(const Chain<T>& args) {
          12.0 / args.visible / (vectors + 2);
 }
 
-template <class T>
-bool dense_pays(const Chain<T>& args, double share) {
-  if (args.v0.offsets || args.model.U) return false;
+template <class T, class Unit>
+bool dense_pays(const Chain<T, Unit>& args, double share) {
+  if (args.v0.is_compressed() || args.model.is_conditional()) return false;
   // The sparse chain must first copy such a W. All of it, or a column in 16, costs this share of
   // the dense one.
   const bool transposes = args.hidden_major && !gathering_pays(args, 8 * share * args.v0.entries);
@@ -47,13 +47,13 @@ bool dense_pays(const Chain<T>& args, double share) {
   return saved >= 1 || share >= (1 - saved) * dense_from(args);
 }
 
-template <class T>
-bool chain(const Chain<T>& args) {
-  const double share = args.masked && !args.v0.offsets ? rated_share(args.v0) : 1;
-  if (dense_pays(args, share)) return DenseChain<T>(args).run();
+template <class T, class Unit>
+bool chain(const Chain<T, Unit>& args) {
+  const double share = args.masked && !args.v0.is_compressed() ? rated_share<Unit>(args.v0) : 1;
+  if (dense_pays(args, share)) return DenseChain<T, Unit>(args).run();
   const double rated = share * args.v0.entries;
   if (args.hidden_major) {
-    return sparse_chain(args, ItemMajorCopy<T>(args, rated).weights(), rated);
+    return sparse_chain(args, ItemMajorCopy<T, Unit>(args, rated).weights(), rated);
   }
   const Parameters<const T>& model = args.model;
   return sparse_chain<T>(args, {{model.W, args.hidden}, {model.U, args.hidden}, model.b, nullptr},

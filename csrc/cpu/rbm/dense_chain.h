@@ -8,10 +8,10 @@
 namespace shallow_ext::cpu {
 namespace {
 
-template <class T>
+template <class T, class Unit>
 class DenseChain {
  public:
-  explicit DenseChain(const Chain<T>& args)
+  explicit DenseChain(const Chain<T, Unit>& args)
       : args_(args),
         run_(items_per_run()),
         slice_(shares_items() ? round_up(ceil_div(args.visible, 8), run_) : args.visible),
@@ -59,15 +59,15 @@ class DenseChain {
   bool run_block(Range rows, int64_t threads) const {
     const int64_t visible = args_.visible, hidden = args_.hidden, count = rows.count;
     const Rows<const T> v0{args_.v0.values + rows.begin * visible, visible};
-    if (args_.masked && any_above_one(v0.data, count * visible)) return false;
+    if (args_.masked && any_too_high<Unit>(v0.data, count * visible)) return false;
     const Buffer<int64_t> rated_before(slices_ * count);  // each slice, in each row
     const Buffer<bool> complete(count);
     for (int64_t i = 0; args_.steps && i < count; ++i) {
       int64_t rated = 0;
       for (int64_t n = 0; n < slices_; ++n) {
         rated_before[n * count + i] = rated;
-        rated +=
-            args_.masked ? count_rated(v0[i] + slice(n).begin, slice(n).count) : slice(n).count;
+        rated += args_.masked ? count_rated<Unit>(v0[i] + slice(n).begin, slice(n).count)
+                              : slice(n).count;
       }
       complete[i] = rated == visible;
     }
@@ -92,7 +92,7 @@ class DenseChain {
   // unless that step is the first.
   void feed_hidden(Range rows, Range slice, int64_t step, Rows<const T> h, const bool* complete,
                    const int64_t* rated_before, Rows<T> logits) const {
-    const DenseVisible<T> v(args_, rows, std::min(run_, slice.count));
+    const DenseVisible<T, Unit> v(args_, rows, std::min(run_, slice.count));
     const Buffer<int64_t> positions(rows.count);
     if (step) std::copy_n(rated_before, rows.count, +positions);
     Rows<const T> start{slice.begin ? nullptr : args_.model.a, 0};
@@ -108,7 +108,7 @@ class DenseChain {
     });
   }
 
-  const Chain<T>& args_;
+  const Chain<T, Unit>& args_;
   const int64_t run_, slice_, slices_;  // items in a run and in a slice, and the number of slices
   const DenseLayer<T> up_, down_;
 };

@@ -8,8 +8,8 @@ namespace shallow_ext::cpu {
 namespace {
 
 // False, with nothing changed, if a masked value is above 1.
-template <class T>
-bool dense_update(const DenseUpdate<T>& args) {
+template <class T, class Unit>
+bool dense_update(const DenseUpdate<T, Unit>& args) {
   const int64_t visible = args.visible, hidden = args.hidden;
   const int64_t depth = args.positive.rows + args.negative.rows;
   const Phase<T> phases[] = {args.positive, args.negative};
@@ -18,7 +18,7 @@ bool dense_update(const DenseUpdate<T>& args) {
   clear<T>(stacked, depth, stacked.pitch);
   for (int64_t side = 0, row = 0; side < 2; row += phases[side++].rows) {
     const Phase<T>& phase = phases[side];
-    if (args.masked && any_above_one(phase.v, phase.rows * visible)) return false;
+    if (args.masked && any_too_high<Unit>(phase.v, phase.rows * visible)) return false;
     add_scaled<T>({phase.h, hidden}, phase.rows, hidden, side ? -args.rate : args.rate,
                   stacked.at(row, 0));
   }
@@ -41,7 +41,7 @@ bool dense_update(const DenseUpdate<T>& args) {
         for (int64_t side = 0, row = 0; side < 2; ++side) {
           for (int64_t i = 0; i < phases[side].rows; ++i, ++row) {
             Vec<T> value = span.load(phases[side].v + i * visible + first);
-            if (args.masked) value = value < T(0) ? splat(args.missing_as) : value;
+            if (args.masked) value = Unit::is_missing(value) ? splat(args.missing_as) : value;
             store(filled[row] + span.at, value);
             sums[side] += value;
           }

@@ -7,10 +7,10 @@
 namespace shallow_ext::cpu {
 namespace {
 
-template <class T>
+template <class T, class Unit>
 class DenseVisible {
  public:
-  DenseVisible(const Chain<T>& args, Range rows, int64_t most_items)
+  DenseVisible(const Chain<T, Unit>& args, Range rows, int64_t most_items)
       : args_(args),
         rows_(rows),
         values_(rows.count, most_items),
@@ -24,7 +24,7 @@ class DenseVisible {
     for (int64_t i = 0; i < rows_.count; ++i) {
       const T* row = v0(items)[i];
       for_spans<T>(items.count, [&, to = values_[i]](auto span) SHALLOW_INLINE_LAMBDA {
-        store(to + span.at, span.load(row) < T(0) ? marker : span.load(row));
+        store(to + span.at, Unit::is_missing(span.load(row)) ? marker : span.load(row));
       });
     }
     return values_;
@@ -36,7 +36,7 @@ class DenseVisible {
   // Draws are numbered among the rated entries, so that they match those of the sparse chain.
   // `positions` counts those of each row before `items`, and is moved past them.
   void draw(int64_t step, Range items, const bool* complete, int64_t* positions) const {
-    LayerDraw<T> draw(args_.noise, step, Layer::visible);
+    LayerDraw<T, Unit> draw(args_.noise, step, Layer::visible);
     for (int64_t i = 0; i < rows_.count; ++i) {
       // A draw starts at a multiple of 4, so it may begin with a few places that are not wanted.
       const int64_t lead = positions[i] % 4;
@@ -57,9 +57,9 @@ class DenseVisible {
     for (int64_t i = 0; i < rows_.count; ++i) {
       const T *row = v0(items)[i], *drawn = values_[i];
       T* vk = args_.vk + (rows_.begin + i) * args_.visible + items.begin;
-      const Vec<T> least = splat(args_.masked ? T(0) : -std::numeric_limits<T>::infinity());
       for_spans<T>(items.count, [&](auto span) SHALLOW_INLINE_LAMBDA {
-        span.store(vk, span.load(row) < least ? span.load(row) : span.load(drawn));
+        const Vec<T> given = span.load(row), sample = span.load(drawn);
+        span.store(vk, args_.masked ? (Unit::is_missing(given) ? given : sample) : sample);
       });
     }
   }
@@ -74,7 +74,7 @@ class DenseVisible {
     std::fill_n(to, 4, T(0));
     int64_t at = lead;
     for_spans<T>(count, [&](auto span) SHALLOW_INLINE_LAMBDA {
-      const uint32_t rated = rated_lanes(span, v0);
+      const uint32_t rated = rated_lanes<Unit>(span, v0);
       store(to + at, compress<T>(span.load(from), rated));
       at += __builtin_popcount(rated);
     });
@@ -85,13 +85,13 @@ class DenseVisible {
   void unpack(const T* v0, int64_t count, const T* from, T* to) const {
     const Vec<T> marker = splat(args_.missing_as);
     for_spans<T>(count, [&](auto span) SHALLOW_INLINE_LAMBDA {
-      const uint32_t rated = rated_lanes(span, v0);
-      store(to + span.at, span.load(v0) < T(0) ? marker : expand<T>(load(from), rated));
+      const uint32_t rated = rated_lanes<Unit>(span, v0);
+      store(to + span.at, Unit::is_missing(span.load(v0)) ? marker : expand<T>(load(from), rated));
       from += __builtin_popcount(rated);
     });
   }
 
-  const Chain<T>& args_;
+  const Chain<T, Unit>& args_;
   const Range rows_;
   Scratch<T> values_, packed_;
   Buffer<int64_t> rated_;

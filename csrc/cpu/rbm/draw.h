@@ -1,8 +1,8 @@
 // Probabilities and draws for a run of units.
 #pragma once
 
-#include "common/rbm/momentum.h"
 #include "common/rbm/philox.h"
+#include "common/rbm/units.h"
 #include "cpu/simd/math.h"
 #include "cpu/simd/matrix.h"
 
@@ -62,18 +62,20 @@ SHALLOW_INLINE void store_uniforms(const PhiloxBlock<VectorWords>& block, T* to)
 
 // `blocks(pair)` gives the Philox blocks of the first or the second pair of slots.
 // `probabilities` may be null; either output may be `logits`.
-template <class T, class Blocks>
+template <class Unit, class T, class Blocks>
 SHALLOW_INLINE void draw_batch(const Blocks& blocks, const T* logits, T* probabilities, T* sample) {
   constexpr int kVectors = kDrawBatch / kLanes<T>;
   alignas(64) T uniforms[kDrawBatch];
   Vec<T> chances[kVectors];
   SHALLOW_UNROLL
-  for (int i = 0; i < kVectors; ++i) chances[i] = sigmoid<Math<T>>(load(logits + i * kLanes<T>));
+  for (int i = 0; i < kVectors; ++i)
+    chances[i] = Unit::template mean<Math<T>>(load(logits + i * kLanes<T>));
   store_uniforms(blocks(0), uniforms);
   store_uniforms(blocks(1), uniforms + 2 * kDrawSlot);
   SHALLOW_UNROLL
   for (int i = 0; i < kVectors; ++i) {
-    store(sample + i * kLanes<T>, bernoulli<Math<T>>(chances[i], load(uniforms + i * kLanes<T>)));
+    store(sample + i * kLanes<T>,
+          Unit::template draw<Math<T>>(chances[i], load(uniforms + i * kLanes<T>)));
   }
   for (int i = 0; probabilities && i < kVectors; ++i)
     store(probabilities + i * kLanes<T>, chances[i]);
@@ -81,7 +83,7 @@ SHALLOW_INLINE void draw_batch(const Blocks& blocks, const T* logits, T* probabi
 
 // Draws one layer at one step, for any rows. What does not fill a batch waits for other rows to
 // share it, so outputs are complete only after `finish`.
-template <class T>
+template <class T, class Unit>
 class LayerDraw {
  public:
   LayerDraw(const Noise& noise, int64_t step, Layer layer)
@@ -130,7 +132,8 @@ class LayerDraw {
       const auto blocks = [&](int pair) SHALLOW_INLINE_LAMBDA {
         return stream.block<VectorWords>(indices + uint64_t(pair * kLanes<uint64_t>));
       };
-      draw_batch(blocks, logits + at, probabilities ? probabilities + at : nullptr, sample + at);
+      draw_batch<Unit>(blocks, logits + at, probabilities ? probabilities + at : nullptr,
+                       sample + at);
     }
   }
 
@@ -151,7 +154,7 @@ class LayerDraw {
       return NoiseStream{key_, 0, step_, layer_}.block<VectorWords>(index, row);
     };
     alignas(64) T chances[kDrawBatch], drawn[kDrawBatch];
-    draw_batch<T>(blocks, logits_, chances, drawn);
+    draw_batch<Unit, T>(blocks, logits_, chances, drawn);
     for (int n = 0; n < waiting_; ++n) {
       const Slot slot = slots_[n];
       SHALLOW_UNROLL
@@ -178,24 +181,25 @@ class LayerDraw {
 // What the chain does with the hidden logits of some rows before step `step`: keeps the
 // probabilities that are outputs, and draws `h` unless the chain is over. `row_of(i)` is the place
 // in the batch of the i-th row. `logits` and `h` have room_to_draw(hidden) columns.
-template <class T, class RowOf>
-void settle_hidden(const Chain<T>& args, int64_t step, int64_t rows, const RowOf& row_of,
+template <class T, class Unit, class RowOf>
+void settle_hidden(const Chain<T, Unit>& args, int64_t step, int64_t rows, const RowOf& row_of,
                    ReadRows<T> logits, Rows<T> h) {
   const int64_t hidden = args.hidden;
-  if (!args.noise.key) {
+  if (args.goal == ChainGoal::hidden_logits) {
     for (int64_t i = 0; i < rows; ++i)
       std::copy_n(logits[i], hidden, args.ph0 + row_of(i) * hidden);
     return;
   }
-  LayerDraw<T> draw(args.noise, step, Layer::hidden);
+  LayerDraw<T, Binary> draw(args.noise, step, Layer::hidden);
   for (int64_t i = 0; i < rows; ++i) {
     const int64_t row = row_of(i), first = row * hidden;
-    if (step == args.steps && args.phk) {
+    if (step == args.steps && args.goal == ChainGoal::chain) {
       for_spans<T>(hidden, [&](auto span) SHALLOW_INLINE_LAMBDA {
-        span.store(args.phk + first, sigmoid<Math<T>>(load(logits[i] + span.at)));
+        span.store(args.phk + first, Binary::mean<Math<T>>(load(logits[i] + span.at)));
       });
     } else if (step == 0) {
-      draw.add(row, 0, hidden, logits[i], args.ph0 + first, args.h0 ? args.h0 + first : h[i]);
+      draw.add(row, 0, hidden, logits[i], args.ph0 + first,
+               args.goal == ChainGoal::hidden_draw ? args.h0 + first : h[i]);
     } else {
       draw.add(row, 0, room_to_draw(hidden), logits[i], nullptr, h[i]);
     }

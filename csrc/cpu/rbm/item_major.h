@@ -12,15 +12,17 @@ namespace {
 // The items that a batch has rated, numbered from 0 in their order.
 class RatedItems {
  public:
-  template <class T>
-  RatedItems(const Batch<T>& batch, int64_t visible)
-      : marks_(ceil_div(visible, 64)), before_(marks_.size()) {
-    for (int64_t n = 0; batch.offsets && n < batch.entries; ++n) {
+  template <class T, class Unit>
+  explicit RatedItems(const Chain<T, Unit>& args)
+      : marks_(ceil_div(args.visible, 64)), before_(marks_.size()) {
+    const Batch<T>& batch = args.v0;
+    const int64_t visible = args.visible;
+    for (int64_t n = 0; batch.is_compressed() && n < batch.entries; ++n) {
       marks_[batch.items[n] / 64] |= uint64_t(1) << batch.items[n] % 64;
     }
-    for (int64_t row = 0; !batch.offsets && row < batch.rows; ++row) {
+    for (int64_t row = 0; !batch.is_compressed() && row < batch.rows; ++row) {
       for_spans<T>(visible, [&](auto span) SHALLOW_INLINE_LAMBDA {
-        marks_[span.at / 64] |= uint64_t(rated_lanes(span, batch.values + row * visible))
+        marks_[span.at / 64] |= uint64_t(rated_lanes<Unit>(span, batch.values + row * visible))
                                 << span.at % 64;
       });
     }
@@ -54,29 +56,28 @@ struct ItemWeights {
 };
 
 // Whether so few items are rated that their columns alone are quicker to copy than all.
-template <class T>
-bool gathering_pays(const Chain<T>& args, double rated_entries) {
+template <class T, class Unit>
+bool gathering_pays(const Chain<T, Unit>& args, double rated_entries) {
   return 2 * rated_entries < args.visible;
 }
 
 // An item-major copy of a chain's hidden-major weights, with aligned rows. Where that pays it holds
 // only the rated items, so that a few rows cost what their ratings cost.
-template <class T>
+template <class T, class Unit>
 class ItemMajorCopy {
  public:
-  ItemMajorCopy(const Chain<T>& args, double rated_entries)
+  ItemMajorCopy(const Chain<T, Unit>& args, double rated_entries)
       : args_(args),
-        rated_(gathering_pays(args, rated_entries)
-                   ? std::make_optional<RatedItems>(args.v0, args.visible)
-                   : std::nullopt),
+        rated_(gathering_pays(args, rated_entries) ? std::make_optional<RatedItems>(args)
+                                                   : std::nullopt),
         count_(rated_ ? rated_->count() : args.visible),
         pitch_(args.hidden < 2 * kLanes<T> ? args.hidden : padded<T>(args.hidden)),
-        memory_(count_ * (pitch_ * (args.model.U ? 2 : 1) + 1) * sizeof(T)),
+        memory_(count_ * (pitch_ * (args.model.is_conditional() ? 2 : 1) + 1) * sizeof(T)),
         W_{static_cast<T*>(memory_.data()), pitch_},
         U_{args.model.U ? W_[count_] : nullptr, pitch_},
         b_(W_[args.model.U ? 2 * count_ : count_]) {
     copy(args.model.W, W_);
-    if (args.model.U) copy(args.model.U, U_);
+    if (args.model.is_conditional()) copy(args.model.U, U_);
     for (int64_t n = 0; rated_ && args.model.b && n < count_; ++n)
       b_[n] = args.model.b[(*rated_)[n]];
   }
@@ -97,7 +98,7 @@ class ItemMajorCopy {
     });
   }
 
-  const Chain<T>& args_;
+  const Chain<T, Unit>& args_;
   const std::optional<RatedItems> rated_;
   const int64_t count_, pitch_;
   const LargeScratch memory_;

@@ -15,7 +15,8 @@ template <class T>
 class KeptLogits {
  public:
   // Whether the steps repay the copy. It depends on the row alone, so that its results do too.
-  static bool pays(const Chain<T>& args, int64_t count) {
+  template <class Unit>
+  static bool pays(const Chain<T, Unit>& args, int64_t count) {
     const int64_t fewest_steps = args.hidden <= kLanes<T> ? 3 : 5;
     return args.steps >= fewest_steps && count >= 32 && count * args.hidden <= kMostWeights;
   }

@@ -1,34 +1,35 @@
 // Picking out entries: the rated ones of a dense row, and those that a step changed.
 #pragma once
 
+#include "common/rbm/units.h"
 #include "cpu/simd/compress.h"
 
 namespace shallow_ext::cpu {
 namespace {
 
-// A bit for each lane of `span` whose value is not negative.
-template <class T, class Span>
+// A bit for each lane of `span` whose value is not missing.
+template <class Unit, class T, class Span>
 SHALLOW_INLINE uint32_t rated_lanes(Span span, const T* row) {
-  return ~lane_bits<T>(span.load(row) < T(0)) & ((1u << span.count) - 1);
+  return ~lane_bits<T>(Unit::is_missing(span.load(row))) & ((1u << span.count) - 1);
 }
 
-template <class T>
+template <class Unit, class T>
 int64_t count_rated(const T* row, int64_t count) {
   int64_t rated = 0;
   for_spans<T>(count, [&](auto span) SHALLOW_INLINE_LAMBDA {
-    rated += __builtin_popcount(rated_lanes(span, row));
+    rated += __builtin_popcount(rated_lanes<Unit>(span, row));
   });
   return rated;
 }
 
-// Lists the places of the values that are not negative, and returns their count.
+// Lists the places of the values that are not missing, and returns their count.
 // `items` has room for `visible` places and one vector more.
-template <class T>
+template <class Unit, class T>
 SHALLOW_NOINLINE int64_t list_rated(const T* row, int64_t visible, int32_t* items) {
   int64_t count = 0;
 #if SHALLOW_VECTOR_BYTES == 64
   for_spans<T>(visible, [&](auto span) SHALLOW_INLINE_LAMBDA {
-    const uint32_t rated = rated_lanes(span, row);
+    const uint32_t rated = rated_lanes<Unit>(span, row);
     store(items + count, compress<int32_t>(lane_numbers<int32_t>() + int32_t(span.at), rated));
     count += __builtin_popcount(rated);
   });
@@ -36,7 +37,7 @@ SHALLOW_NOINLINE int64_t list_rated(const T* row, int64_t visible, int32_t* item
   for (int64_t at = 0; at < visible; at += 64) {  // many lanes at once: fewer mispredicted branches
     uint64_t rated = 0;
     for_spans<T>(std::min<int64_t>(64, visible - at), [&](auto span) SHALLOW_INLINE_LAMBDA {
-      rated |= uint64_t(rated_lanes(span, row + at)) << span.at;
+      rated |= uint64_t(rated_lanes<Unit>(span, row + at)) << span.at;
     });
     for (; rated; rated &= rated - 1) items[count++] = int32_t(at + __builtin_ctzll(rated));
   }
@@ -69,14 +70,14 @@ SHALLOW_INLINE int64_t keep_nonzero(const int32_t* items, int64_t count, T* valu
   return kept;
 }
 
-template <class T>
-bool any_above_one(const T* values, int64_t count) {
+template <class Unit, class T>
+bool any_too_high(const T* values, int64_t count) {
   Vec<T> highest{};
   for_spans<T>(count, [&](auto span) SHALLOW_INLINE_LAMBDA {
     const Vec<T> value = span.load(values);
     highest = value > highest ? value : highest;
   });
-  return lane_bits<T>(highest > T(1));
+  return lane_bits<T>(highest > T(Unit::kHighest));
 }
 
 }  // namespace

@@ -25,13 +25,13 @@ T sum_of(const T* values, int64_t count) {
 }
 
 // The hidden logits of a row with nothing rated: a + missing_as * the sum of W over all items.
-template <class T>
-Scratch<T> unrated_logits(const Chain<T>& args, const ItemWeights<T>& by_item) {
+template <class T, class Unit>
+Scratch<T> unrated_logits(const Chain<T, Unit>& args, const ItemWeights<T>& by_item) {
   const int64_t hidden = args.hidden;
   Scratch<T> logits(1, hidden);
   copy_padded<T>({args.model.a, 0}, 1, hidden, logits);
   // A dense batch pays for this even at missing_as = 0, so that a NaN weight shows as in a product.
-  if (args.missing_as == 0 && args.v0.offsets) return logits;
+  if (args.missing_as == 0 && args.v0.is_compressed()) return logits;
   const int64_t threads = threads_for(2.0 * args.visible * hidden / kLanes<T>);
   if (by_item.only) {  // the others are only in the hidden-major W
     for_pieces(threads, hidden, ceil_div(hidden, threads), [&](int64_t begin, int64_t end) {
@@ -60,10 +60,10 @@ Scratch<T> unrated_logits(const Chain<T>& args, const ItemWeights<T>& by_item) {
 
 // Short rows wait to run as a group, so that they share batches of draws and the processor overlaps
 // their steps. A row's results do not depend on its group.
-template <class T>
+template <class T, class Unit>
 class SparseChain {
  public:
-  SparseChain(const Chain<T>& args, const ItemWeights<T>& weights, const T* unrated)
+  SparseChain(const Chain<T, Unit>& args, const ItemWeights<T>& weights, const T* unrated)
       : args_(args),
         weights_(weights),
         unrated_(unrated),
@@ -71,9 +71,10 @@ class SparseChain {
         full_(std::max<int64_t>(kGroupBytes / sizeof(T) / padded<T>(args.hidden), 1)),
         logits_(most_members_, room_to_draw(args.hidden)),
         h_(most_members_, room_to_draw(args.hidden)),
-        items_(args.v0.offsets ? 0 : full_ + args.visible + kLanes<int32_t>),
-        values_(args.v0.offsets ? 0 : full_ + args.visible),
-        numbers_(weights.only ? full_ + (args.v0.offsets ? args.v0.entries : args.visible) : 0) {
+        items_(args.v0.is_compressed() ? 0 : full_ + args.visible + kLanes<int32_t>),
+        values_(args.v0.is_compressed() ? 0 : full_ + args.visible),
+        numbers_(weights.only ? full_ + (args.v0.is_compressed() ? args.v0.entries : args.visible)
+                              : 0) {
     clear<T>(logits_, most_members_, logits_.pitch);
   }
 
@@ -82,10 +83,10 @@ class SparseChain {
     if (++added_ % kMostMembers == 0) stop_if_interrupted();
     Member& member = members_[count_];
     member.row = row;
-    args_.v0.offsets ? find_compressed(member) : gather_dense(member);
+    args_.v0.is_compressed() ? find_compressed(member) : gather_dense(member);
     member.places = member.items;
     if (weights_.only) renumber(member);
-    if (args_.masked && any_above_one(member.values, member.count)) return false;
+    if (args_.masked && any_too_high<Unit>(member.values, member.count)) return false;
     if (member.count == 0 && args_.steps) {
       stand_still(member);
     } else if (member.count >= full_) {
@@ -145,7 +146,7 @@ class SparseChain {
     }
     for (int64_t i = group.end() - 1; i >= group.begin; --i) {  // scratch memory is a stack
       members_[i].kept.reset();
-      if (args_.vk && !args_.v0.offsets) scatter_dense(members_[i]);
+      if (args_.steps && !args_.v0.is_compressed()) scatter_dense(members_[i]);
     }
   }
 
@@ -153,11 +154,11 @@ class SparseChain {
   void stand_still(const Member& member) const {
     const int64_t first = member.row * args_.hidden;
     for_spans<T>(args_.hidden, [&](auto span) SHALLOW_INLINE_LAMBDA {
-      const Vec<T> chance = sigmoid<Math<T>>(load(unrated_ + span.at));
+      const Vec<T> chance = Binary::mean<Math<T>>(load(unrated_ + span.at));
       span.store(args_.ph0 + first, chance);
       span.store(args_.phk + first, chance);
     });
-    if (!args_.v0.offsets) scatter_dense(member);
+    if (!args_.v0.is_compressed()) scatter_dense(member);
   }
 
   void find_compressed(Member& member) const {
@@ -173,7 +174,8 @@ class SparseChain {
     const T* dense = args_.v0.values + member.row * args_.visible;
     int32_t* items = items_ + entries_;
     T* values = values_ + entries_;
-    const int64_t count = args_.masked ? list_rated<T>(dense, args_.visible, items) : args_.visible;
+    const int64_t count =
+        args_.masked ? list_rated<Unit>(dense, args_.visible, items) : args_.visible;
     if (!args_.masked) std::iota(items, items + count, 0);
     for (int64_t n = 0; n < count; ++n) values[n] = dense[items[n]];
     member.count = count;
@@ -204,7 +206,7 @@ class SparseChain {
       });
       add_weighted_rows<T>(weights_.W, hidden, member.items + run.begin, factors, run.count,
                            logits);
-      if (!args_.model.U) return;
+      if (!args_.model.is_conditional()) return;
       std::fill_n(factors, kItemRun, T(1));
       add_weighted_rows<T>(weights_.U, hidden, member.items + run.begin, factors, run.count,
                            logits);
@@ -213,7 +215,7 @@ class SparseChain {
 
   // Draws at most kItemRun entries at a time, and applies them while their weights are at hand.
   void draw_rated(Range group, int64_t step) {
-    LayerDraw<T> draw(args_.noise, step, Layer::visible);
+    LayerDraw<T, Unit> draw(args_.noise, step, Layer::visible);
     alignas(64) T drawn[kItemRun] = {};
     Run waiting[kItemRun / kDrawSlot];
     int64_t runs = 0, filled = 0;
@@ -265,7 +267,7 @@ class SparseChain {
     add_weighted_rows<T>(weights_.W, args_.hidden, chosen, changes, changed, logits_[run.member]);
   }
 
-  const Chain<T>& args_;
+  const Chain<T, Unit>& args_;
   const ItemWeights<T> weights_;
   const T* unrated_;
   const int64_t most_members_;
@@ -279,8 +281,8 @@ class SparseChain {
   int64_t added_ = 0;
 };
 
-template <class T>
-bool sparse_chain(const Chain<T>& args, const ItemWeights<T>& weights, double rated_entries) {
+template <class T, class Unit>
+bool sparse_chain(const Chain<T, Unit>& args, const ItemWeights<T>& weights, double rated_entries) {
   const Scratch<T> unrated = unrated_logits(args, weights);
   const int64_t rows = args.v0.rows;
   const double cycles = (rated_entries + 16.0 * rows) * (args.steps + 0.5) *
@@ -294,7 +296,7 @@ bool sparse_chain(const Chain<T>& args, const ItemWeights<T>& weights, double ra
   const int64_t* offsets = args.v0.offsets;
   const int64_t pieces = ceil_div(rows, piece), heavy = 2 * args.v0.entries / rows;
   run_workers(threads, offsets ? 2 * pieces : pieces, [&](TaskQueue& queue) {
-    SparseChain<T> chain(args, weights, unrated.data);
+    SparseChain<T, Unit> chain(args, weights, unrated.data);
     for (int64_t task; valid && queue.take(task);) {
       const bool first_pass = task < pieces;
       const int64_t first = (first_pass ? task : task - pieces) * piece;

@@ -51,7 +51,8 @@ void catch_up(const CatchUp<T>& args) {
       const IdleSteps shrinking = IdleSteps::of(lags[n].steps, state.momentum, state.shrink);
       const IdleSteps coasting = IdleSteps::of(lags[n].steps, state.momentum, 0);
       idle_row(shrinking, hidden, state.model.W + at, state.velocity.W + at);
-      if (state.model.U) idle_row(shrinking, hidden, state.model.U + at, state.velocity.U + at);
+      if (state.model.is_conditional())
+        idle_row(shrinking, hidden, state.model.U + at, state.velocity.U + at);
       coasting.apply<T>(state.model.b[item], state.velocity.b[item]);
     }
   });
@@ -161,12 +162,12 @@ void update(const Update<T>& args) {
       step_row(args, gradient, item * hidden, hidden, shrink, weights, velocities);
   };
   const int64_t piece = args.hidden_major ? 128 : 32;
-  const std::vector<T> ones(state.model.U ? args.v0.entries : 0, T(1));
+  const std::vector<T> ones(state.model.is_conditional() ? args.v0.entries : 0, T(1));
   const double cycles = (args.v0.entries + 4.0 * entries.groups) * (4 + 2.0 * hidden / kLanes<T>);
   run_workers(threads_for(cycles), ceil_div(entries.groups, piece), [&](TaskQueue& queue) {
     // Hidden-major weights take a piece's gradients together, and others each at once.
     const int64_t kept = args.hidden_major ? piece : 1;
-    const Scratch<T> for_W(kept, hidden), for_U(state.model.U ? kept : 0, hidden);
+    const Scratch<T> for_W(kept, hidden), for_U(state.model.is_conditional() ? kept : 0, hidden);
     for (int64_t task; queue.take(task);) {
       const int64_t end = std::min(entries.groups, (task + 1) * piece);
       for (int64_t group = task * piece; group < end; ++group) {
@@ -182,7 +183,7 @@ void update(const Update<T>& args) {
         add_weighted_rows<T>(ph0, hidden, raters, entries.positive + first, count, gradient);
         add_weighted_rows<T>(phk, hidden, raters, entries.negative + first, count, gradient);
         step_item(gradient, item, state.model.W, state.velocity.W);
-        if (state.model.U) {
+        if (state.model.is_conditional()) {
           gradient = for_U[slot];
           for (int64_t j = 0; j < hidden; j += kLanes<T>) store(gradient + j, Vec<T>{});
           add_weighted_rows<T>(change, hidden, raters, ones.data(), count, gradient);
@@ -192,14 +193,15 @@ void update(const Update<T>& args) {
         for (int64_t n = first; n < first + count; ++n) {
           surplus += entries.positive[n] + entries.negative[n];
         }
-        momentum_step(state.model.b[item], state.last_step ? state.velocity.b[item] : unused,
+        momentum_step(state.model.b[item], state.has_velocities() ? state.velocity.b[item] : unused,
                       args.rate * surplus, T(state.momentum), T(0));
-        if (state.last_step) state.last_step[item] = state.step + 1;
+        if (state.has_velocities()) state.last_step[item] = state.step + 1;
       }
       if (!args.hidden_major) continue;
       const int32_t* items = entries.items + task * piece;
       step_columns<T>(args, for_W, items, end - task * piece, state.model.W);
-      if (state.model.U) step_columns<T>(args, for_U, items, end - task * piece, state.model.U);
+      if (state.model.is_conditional())
+        step_columns<T>(args, for_U, items, end - task * piece, state.model.U);
     }
   });
   step_row<T>(args, total.data, 0, hidden, 0, state.model.a, state.velocity.a);

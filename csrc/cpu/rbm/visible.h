@@ -7,8 +7,8 @@
 namespace shallow_ext::cpu {
 namespace {
 
-template <class T>
-void draw_visible(const VisibleDraw<T>& args) {
+template <class T, class Unit>
+void draw_visible(const VisibleDraw<T, Unit>& args) {
   const int64_t visible = args.visible, hidden = args.hidden, rows = args.rows;
   const int64_t threads = threads_for(0.5 * (rows + 2) * visible * (hidden + 64) / kLanes<T>);
   const int64_t width = std::min<int64_t>(visible, 256), across = ceil_div(visible, width);
@@ -16,7 +16,7 @@ void draw_visible(const VisibleDraw<T>& args) {
   const DenseLayer<T> down(Layer::visible, args, rows, 1, width);
   run_workers(threads, ceil_div(rows, height) * across, [&](TaskQueue& queue) {
     const Scratch<T> logits(height, width);
-    LayerDraw<T> draw(args.noise, 0, Layer::visible);
+    LayerDraw<T, Unit> draw(args.noise, 0, Layer::visible);
     for (int64_t task; queue.take(task);) {
       const int64_t first = task / across * height, count = std::min(height, rows - first);
       const Range items{task % across * width, std::min(width, visible - task % across * width)};

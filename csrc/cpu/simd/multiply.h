@@ -1,7 +1,7 @@
 // The register-tiled matrix product under every dense kernel.
 #pragma once
 
-#include "common/rbf/radial.h"
+#include "common/rbf/metrics.h"
 #include "cpu/simd/matrix.h"
 
 namespace shallow_ext::cpu {
@@ -11,7 +11,7 @@ enum class Term { product, squared_difference };
 
 template <Term term, class V>
 SHALLOW_INLINE V term_of(V a, V b) {
-  return term == Term::product ? a * b : (a - b) * (a - b);
+  return term == Term::product ? a * b : Isotropic::term(a, b);
 }
 
 // The left operand is read one number at a time, so it may have any strides.

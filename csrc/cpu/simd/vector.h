@@ -4,7 +4,6 @@
 
 #include "cpu/runtime.h"
 
-#define SHALLOW_UNROLL _Pragma("GCC unroll 32")
 #define SHALLOW_NOINLINE __attribute__((noinline))
 #define SHALLOW_INLINE_LAMBDA __attribute__((always_inline))
 

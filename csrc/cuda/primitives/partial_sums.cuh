@@ -2,7 +2,6 @@
 // added in a fixed order, so results repeat exactly where atomics would not.
 #pragma once
 
-#include "common/rbf/arguments.h"
 #include "cuda/primitives/matrix.cuh"
 
 namespace shallow_ext::cuda {
@@ -67,18 +66,6 @@ struct PartialSums {
     return {row_major(copies.get(), total.rows, total.columns), total.rows * total.columns,
             Write::replace};
   }
-};
-
-template <class T>
-struct PairSums {
-  PartialSums<T> x, centers, sigmas;
-
-  PairSums(const Device& device, const Pairs<T>& pairs, const PairGradients<T>& grads,
-           int64_t row_parts, int64_t center_parts, Write per_row, Write per_center)
-      : x(device, row_major(grads.x, pairs.rows, pairs.features), row_parts, per_row),
-        centers(device, row_major(grads.centers, pairs.num_centers, pairs.features), center_parts,
-                per_center),
-        sigmas(device, row_major(grads.sigmas, pairs.num_centers, 1), center_parts, per_center) {}
 };
 
 constexpr int kMostFinished = 4;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/rbf/arguments.h"
-#include "cuda/primitives/matrix.cuh"
+#include "cuda/primitives/partial_sums.cuh"
 
 namespace shallow_ext::cuda {
 
@@ -39,5 +39,17 @@ template <class Args, class T>
 Matrix<T> by_row(const Args& args, T* outputs) {
   return row_major(outputs, args.pairs.rows, args.outputs);
 }
+
+template <class T>
+struct PairSums {
+  PartialSums<T> x, centers, sigmas;
+
+  PairSums(const Device& device, const Pairs<T>& pairs, const PairGradients<T>& grads,
+           int64_t row_parts, int64_t center_parts, Write per_row, Write per_center)
+      : x(device, row_major(grads.x, pairs.rows, pairs.features), row_parts, per_row),
+        centers(device, row_major(grads.centers, pairs.num_centers, pairs.features), center_parts,
+                per_center),
+        sigmas(device, row_major(grads.sigmas, pairs.num_centers, 1), center_parts, per_center) {}
+};
 
 }  // namespace shallow_ext::cuda

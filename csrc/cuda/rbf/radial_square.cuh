@@ -1,7 +1,8 @@
 // The radial function over the 4 rows × 4 centres that a thread holds in registers.
 #pragma once
 
-#include "common/rbf/radial.h"
+#include "common/rbf/metrics.h"
+#include "common/rbf/reductions.h"
 #include "cuda/primitives/math.cuh"
 #include "cuda/rbf/pairs.cuh"
 
@@ -35,27 +36,26 @@ __device__ __forceinline__ T sigma_of(const Sigmas<T>& sigmas, int64_t center) {
   return uses_width(sigmas.radial) ? sigmas.data[least(center, sigmas.count - 1)] : T(1);
 }
 
-// Replaces squared distances by values. width_of(i, j) is the Width of that pair's centre.
-template <class T, class WidthOf>
+// Replaces squared distances by values. width_at(i, j) is the Width of that pair's centre.
+template <class T, class WidthAt>
 __device__ __forceinline__ void evaluate_square(Radial radial, Square<T>& square,
-                                                const WidthOf& width_of) {
-  with_radial(radial, [&](auto tag) {
+                                                const WidthAt& width_at) {
+  with_radial(radial, [&](auto function) {
     SHALLOW_SQUARE(i, j) {
-      square[i][j] =
-          radial_point<decltype(tag)::value, Math<T>>(square[i][j], width_of(i, j)).value;
+      square[i][j] = Sum::term<decltype(function), Math<T>>(square[i][j], width_at(i, j)).value;
     }
   });
 }
 
 // Also multiplies the incoming gradient by the coefficients, and passes d_sigma(i, j, incoming,
 // slope) the factors of each term of the widths' gradient.
-template <class T, class WidthOf, class SigmaTerm>
+template <class T, class WidthAt, class SigmaTerm>
 __device__ __forceinline__ void differentiate_square(Radial radial, Square<T>& square,
-                                                     Square<T>& incoming, const WidthOf& width_of,
+                                                     Square<T>& incoming, const WidthAt& width_at,
                                                      const SigmaTerm& d_sigma) {
-  with_radial(radial, [&](auto tag) {
+  with_radial(radial, [&](auto function) {
     SHALLOW_SQUARE(i, j) {
-      const auto terms = radial_point<decltype(tag)::value, Math<T>>(square[i][j], width_of(i, j));
+      const auto terms = Sum::term<decltype(function), Math<T>>(square[i][j], width_at(i, j));
       square[i][j] = terms.value;
       d_sigma(i, j, incoming[i][j], terms.d_sigma);
       incoming[i][j] *= terms.grad_coeff;
@@ -69,7 +69,7 @@ struct Widths {
   Quad<T> size, uncapped_inv_sigma, inv_sigma;
 
   __device__ __forceinline__ void set(int j, T sigma) {
-    const Width<T> width = RadialFormulas<Math<T>>::width(sigma, 1);
+    const Width<T> width = width_of<Math<T>>(sigma, 1);
     size[j] = width.size, uncapped_inv_sigma[j] = width.uncapped_inv_sigma,
     inv_sigma[j] = width.inv_sigma;
   }

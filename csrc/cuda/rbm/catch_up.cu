@@ -35,7 +35,8 @@ __global__ void __launch_bounds__(kThreads) catch_up(CatchUp<T> args) {
   const int64_t at = item * state.hidden;
   const auto shrinking = IdleSteps::of(lag, state.momentum, state.shrink);
   idle_row(shrinking, state.hidden, state.model.W + at, state.velocity.W + at);
-  if (state.model.U) idle_row(shrinking, state.hidden, state.model.U + at, state.velocity.U + at);
+  if (state.model.is_conditional())
+    idle_row(shrinking, state.hidden, state.model.U + at, state.velocity.U + at);
   if (lane_index() > 0) return;
   const IdleSteps coasting = IdleSteps::of(lag, state.momentum, 0);
   coasting.apply<T>(state.model.b[item], state.velocity.b[item]);

@@ -1,4 +1,5 @@
 // Chooses the form of the Gibbs chain, and finds the rated entries of a dense batch.
+#include "common/rbm/units.h"
 #include "cuda/kernels.h"
 #include "cuda/primitives/block_sum.cuh"
 #include "cuda/primitives/tile_product.cuh"
@@ -9,13 +10,14 @@ namespace {
 
 // The share of rated entries from which tiles are expected to win, or more than 1 if they never do.
 // The figures are estimates from instruction counts.
-template <class T>
-double least_tiled_share(const Device& device, const Chain<T>& args) {
+template <class T, class Unit>
+double least_tiled_share(const Device& device, const Chain<T, Unit>& args) {
   constexpr double kNever = 2, kWithAllBusy = 0.1, kPerIdleRatio = 1.0 / 64;
   // Below this, the 2k + 1 launches alone take longer than the row chain.
   constexpr int kFewestRowsPerMultiprocessor = 4;
   const int64_t rows = args.v0.rows, multiprocessors = device.multiprocessors;
-  if (args.v0.offsets || args.model.U || rows < kFewestRowsPerMultiprocessor * multiprocessors) {
+  if (args.v0.is_compressed() || args.model.is_conditional() ||
+      rows < kFewestRowsPerMultiprocessor * multiprocessors) {
     return kNever;
   }
   const int64_t tiles = Tiling<T>(rows, least(args.hidden, args.visible), 1).tiles();
@@ -23,13 +25,13 @@ double least_tiled_share(const Device& device, const Chain<T>& args) {
 }
 
 // Judges the share of rated entries from a sample. One block.
-template <class T>
+template <class T, class Unit>
 __global__ void __launch_bounds__(kThreads)
     choose_form(Batch<T> v0, double least_share, bool* use_tiles) {
   int rated = 0;
   SHALLOW_FOUR(j) {
     const uint64_t scattered = (4 * threadIdx.x + j + 1) * 0x9E3779B97F4A7C15u >> 16;
-    rated += !(v0.values[scattered % v0.entries] < 0);
+    rated += !Unit::is_missing(v0.values[scattered % v0.entries]);
   }
   const double total = sum_over_warps(lane_sum(rated));
   if (threadIdx.x == 0) *use_tiles = total >= least_share * 4 * kThreads;
@@ -40,7 +42,7 @@ struct WarpCounts {
 };
 
 // A block for each row. It also copies v0 to vk, so that the chain need only write what is rated.
-template <class T>
+template <class T, class Unit>
 __global__ void __launch_bounds__(kThreads)
     index_rated(Matrix<const T> v0, Matrix<T> vk, RatedIndex index) {
   auto& counts = block_shared<WarpCounts>();
@@ -56,7 +58,7 @@ __global__ void __launch_bounds__(kThreads)
     bool rated[4];
     int position = total, in_warp = 0;
     SHALLOW_FOUR(j) {
-      rated[j] = first + j < v0.columns && !(values[j] < 0);
+      rated[j] = first + j < v0.columns && !Unit::is_missing(values[j]);
       const unsigned lanes = __ballot_sync(kAllLanes, rated[j]);
       position += __popc(lanes & ((1u << lane_index()) - 1));
       in_warp += __popc(lanes);
@@ -80,19 +82,21 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-template <class T>
-void run(const Device& device, const Chain<T>& args) {
+template <class T, class Unit>
+void run(const Device& device, const Chain<T, Unit>& args) {
   const Batch<T>& v0 = args.v0;
   const double least_share = least_tiled_share(device, args);
   const bool may_tile = least_share <= 1;
-  if (v0.offsets || !args.masked) {
+  if (v0.is_compressed() || !args.masked) {
     return may_tile ? run_tiled_chain(device, args, {}) : run_row_chain(device, args, {});
   }
   const auto use_tiles = device.scratch<bool>(may_tile);
   const auto table = device.scratch<int32_t>(v0.entries), counts = device.scratch<int32_t>(v0.rows);
   const RatedIndex index{use_tiles.get(), table.get(), counts.get()};
-  if (may_tile) launch<WarpSums>(device, {1}, choose_form<T>, v0, least_share, use_tiles.get());
-  launch<WarpCounts>(device, {v0.rows}, index_rated<T>, row_major(v0.values, v0.rows, args.visible),
+  if (may_tile)
+    launch<WarpSums>(device, {1}, choose_form<T, Unit>, v0, least_share, use_tiles.get());
+  launch<WarpCounts>(device, {v0.rows}, index_rated<T, Unit>,
+                     row_major(v0.values, v0.rows, args.visible),
                      row_major(args.vk, v0.rows, args.visible), index);
   run_row_chain(device, args, index);
   if (may_tile) run_tiled_chain(device, args, index);

@@ -1,8 +1,8 @@
 // Random draws of RBM units.
 #pragma once
 
-#include "common/rbm/momentum.h"
 #include "common/rbm/philox.h"
+#include "common/rbm/units.h"
 #include "cuda/primitives/math.cuh"
 #include "cuda/primitives/matrix.cuh"
 
@@ -24,36 +24,37 @@ __device__ __forceinline__ Quad<T> uniforms_of(const NoiseStream& stream, int64_
   return uniforms;
 }
 
-template <class T>
-__device__ __forceinline__ Quad<T> sigmoids(Quad<T> logits) {
-  SHALLOW_FOUR(j) logits[j] = sigmoid<Math<T>>(logits[j]);
+template <class Unit, class T>
+__device__ __forceinline__ Quad<T> means(Quad<T> logits) {
+  SHALLOW_FOUR(j) logits[j] = Unit::template mean<Math<T>>(logits[j]);
   return logits;
 }
 
-template <class T>
+template <class Unit, class T>
 __device__ __forceinline__ Quad<T> draws(Quad<T> probabilities, const Quad<T>& uniforms) {
-  SHALLOW_FOUR(j) probabilities[j] = bernoulli<Math<T>>(probabilities[j], uniforms[j]);
+  SHALLOW_FOUR(j) probabilities[j] = Unit::template draw<Math<T>>(probabilities[j], uniforms[j]);
   return probabilities;
 }
 
-// A masked value above 1 cannot be refused without a sync, so it turns its row into NaN.
-template <class T>
+// A masked value that is too high cannot be refused without a sync, so it turns its row into NaN.
+template <class Unit, class T>
 __device__ __forceinline__ T checked_value(T value) {
-  return value > 1 ? kNaN<T> : value;
+  return value > Unit::kHighest ? kNaN<T> : value;
 }
 
 // Finishes four hidden units after `step` steps: writes what the chain returns of them, and gives
 // their draws if it goes on.
-template <class T>
-__device__ __forceinline__ Quad<T> settle_hidden(const Chain<T>& args, int64_t row, int64_t step,
-                                                 int64_t unit, const Quad<T>& logits) {
+template <class T, class Unit>
+__device__ __forceinline__ Quad<T> settle_hidden(const Chain<T, Unit>& args, int64_t row,
+                                                 int64_t step, int64_t unit,
+                                                 const Quad<T>& logits) {
   const auto keep = [&](T* out, const Quad<T>& quad) {
     row_major(out, args.v0.rows, args.hidden).store(row, unit, quad);
   };
-  const Quad<T> probabilities = sigmoids(logits);
+  const Quad<T> probabilities = means<Binary>(logits);
   if (step == 0 || step == args.steps) keep(step == 0 ? args.ph0 : args.phk, probabilities);
   if (step > 0 && step == args.steps) return {};
-  const Quad<T> h = draws(
+  const Quad<T> h = draws<Binary>(
       probabilities, uniforms_of<T>(stream_of(args.noise, row, step, Layer::hidden), unit / 4));
   if (args.steps == 0) keep(args.h0, h);
   return h;

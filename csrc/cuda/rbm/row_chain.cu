@@ -30,9 +30,9 @@ struct RowShared {
   Quad<T> state[kStateVectors * kWarp * kLaneUnits / 4];
 };
 
-template <class T>
+template <class T, class Unit>
 struct RowJob {
-  Chain<T> args;
+  Chain<T, Unit> args;
   RatedIndex index;
   const T* weight_sums;  // over all items; null where they do not matter
   Quad<T>* large_state;  // for each block, if the hidden layer has several slices
@@ -40,18 +40,19 @@ struct RowJob {
   int passes;  // over the rows: with two, the first takes the heavy ones
 };
 
-// What a pass over the weights does for each entry.
-enum Work { kDot = 1, kDraw = 2, kAdd = 4 };
+// What a pass over the weights does for each entry: adds to its logit, adds it to the hidden
+// logits, or does both with its draw in between.
+enum class Work { dot, add, draw };
 
-template <class T, int kLaneUnits>
+template <class T, class Unit, int kLaneUnits>
 class RowChain {
  public:
-  __device__ __forceinline__ RowChain(const RowJob<T>& job, int64_t row)
+  __device__ __forceinline__ RowChain(const RowJob<T, Unit>& job, int64_t row)
       : shared_(block_shared<RowShared<T, kLaneUnits>>()),
         job_(job),
         args_(job.args),
         row_(row),
-        entries_(args_.v0.offsets
+        entries_(args_.v0.is_compressed()
                      ? entries_of(args_.v0, row)
                      : Range{row * args_.visible,
                              job.index.counts ? job.index.counts[row] : args_.visible}),
@@ -100,8 +101,8 @@ class RowChain {
       __syncthreads();
       for (int64_t unit = 0; unit < args_.hidden; unit += kSlice) {
 #pragma unroll 1
-        for (int conditional = 0; conditional <= bool(args_.model.U); ++conditional) {
-          pass<kAdd>(count, unit, conditional);
+        for (int conditional = 0; conditional <= args_.model.is_conditional(); ++conditional) {
+          pass<Work::add>(count, unit, conditional);
         }
       }
     }
@@ -119,7 +120,7 @@ class RowChain {
 
   // An item out of range becomes item 0 with a NaN value. The last entry repeats to fill its turn.
   __device__ __forceinline__ void load_chunk(int64_t first, int count, bool with_values) const {
-    const int32_t* items = args_.v0.offsets ? args_.v0.items : job_.index.table;
+    const int32_t* items = args_.v0.is_compressed() ? args_.v0.items : job_.index.table;
     for (int n = threadIdx.x; n < round_up(count, 4 * kTurnQuads); n += blockDim.x) {
       const int64_t entry = first + least(n, count - 1);
       const int32_t listed = items ? items[entries_.begin + entry] : int32_t(entry);
@@ -128,7 +129,7 @@ class RowChain {
       if (args_.steps) shared_.logits[n] = args_.model.b[item(n)];
       if (!with_values) continue;
       const T given = valid ? args_.v0.values[place_of(entry, listed)] : kNaN<T>;
-      value(n) = args_.masked ? checked_value(given) : given;
+      value(n) = args_.masked ? checked_value<Unit>(given) : given;
     }
   }
 
@@ -149,21 +150,22 @@ class RowChain {
 
   __device__ __forceinline__ void draw_visible(int count) const {
     int64_t last = 0;
-    for (; is_sliced() && last + kSlice < args_.hidden; last += kSlice) pass<kDot>(count, last);
-    pass<kDot | kDraw | kAdd>(count, last);
-    for (int64_t unit = 0; unit < last; unit += kSlice) pass<kAdd>(count, unit);
+    for (; is_sliced() && last + kSlice < args_.hidden; last += kSlice)
+      pass<Work::dot>(count, last);
+    pass<Work::draw>(count, last);
+    for (int64_t unit = 0; unit < last; unit += kSlice) pass<Work::add>(count, unit);
   }
 
   // Goes through the chunk, for the slice of hidden units that starts at `unit`. Adding takes W to
   // the logits, or if `conditional`, U to the resting logits; it ends in a barrier.
-  template <int work>
+  template <Work work>
   __device__ __forceinline__ void pass(int count, int64_t unit, bool conditional = false) const {
     const int lane = lane_index(), units = int(least(args_.hidden - unit, kSlice));
     const T* const weights = (conditional ? args_.model.U : args_.model.W) + unit + lane;
     T hidden[kLaneUnits], sums[kLaneUnits] = {}, rows[4 * kTurnQuads][kLaneUnits] = {};
     SHALLOW_UNROLLED(u, kLaneUnits) {
       const int place = u * kWarp + lane;
-      hidden[u] = work & kDot && place < units ? h()[unit / 4 + place / 4][place % 4] : 0;
+      hidden[u] = work != Work::add && place < units ? h()[unit / 4 + place / 4][place % 4] : 0;
     }
 #pragma unroll 1
     for (int quad = warp_index() * kTurnQuads; 4 * quad < count;
@@ -181,7 +183,7 @@ class RowChain {
       const int n = 4 * (quad + lane % 8) + lane / 8;
       const bool owns = lane % 8 < kTurnQuads && n < count;
       T logit = 0;
-      if constexpr (work & kDot) {
+      if constexpr (work != Work::add) {
         SHALLOW_UNROLLED(q, kTurnQuads) {
           Quad<T> dots{};
           SHALLOW_FOUR(e) SHALLOW_UNROLLED(u, kLaneUnits) dots[e] += rows[4 * q + e][u] * hidden[u];
@@ -189,12 +191,13 @@ class RowChain {
           if (lane % 8 == q) logit = total;
         }
         if (owns) logit += shared_.logits[n];
-        if (owns && !(work & kDraw)) shared_.logits[n] = logit;
+        if (owns && work != Work::draw) shared_.logits[n] = logit;
       }
-      if constexpr (work & kAdd) {
+      if constexpr (work != Work::dot) {
         T factor = 0;
         if (owns) {
-          if (work & kDraw) value(n) = bernoulli<Math<T>>(sigmoid<Math<T>>(logit), value(n));
+          if (work == Work::draw)
+            value(n) = Unit::template draw<Math<T>>(Unit::template mean<Math<T>>(logit), value(n));
           factor = conditional ? 1 : value(n) - args_.missing_as;
         }
         SHALLOW_UNROLLED(e, 4 * kTurnQuads) {
@@ -203,7 +206,7 @@ class RowChain {
         }
       }
     }
-    if constexpr (work & kAdd)
+    if constexpr (work != Work::dot)
       add_warps(sums, units, (conditional ? resting() : logits()) + unit / 4);
   }
 
@@ -227,7 +230,7 @@ class RowChain {
   }
   // Where in v0 and vk the n-th rated entry lies.
   __device__ __forceinline__ int64_t place_of(int64_t n, int32_t item) const {
-    return entries_.begin + (args_.v0.offsets ? n : item);
+    return entries_.begin + (args_.v0.is_compressed() ? n : item);
   }
   __device__ __forceinline__ int32_t& item(int n) const { return shared_.items[n / 4][n % 4]; }
   __device__ __forceinline__ T& value(int n) const { return shared_.values[n / 4][n % 4]; }
@@ -237,26 +240,26 @@ class RowChain {
   __device__ __forceinline__ Quad<T>* logits() const { return state_ + 2 * job_.hidden_quads; }
 
   RowShared<T, kLaneUnits>& shared_;
-  const RowJob<T>& job_;
-  const Chain<T>& args_;
+  const RowJob<T, Unit>& job_;
+  const Chain<T, Unit>& args_;
   const int64_t row_;
   const Range entries_;
   Quad<T>* const state_;
 };
 
-template <class T, int kLaneUnits>
+template <class T, class Unit, int kLaneUnits>
 __global__ void __launch_bounds__(sizeof(T) == 4 ? kMostThreads : kThreads, 1)
-    row_chain(RowJob<T> job) {
+    row_chain(RowJob<T, Unit> job) {
   if (job.index.use_tiles && *job.index.use_tiles) return;
   const int64_t rows = job.args.v0.rows;
   for (int64_t task = blockIdx.x; task < job.passes * rows; task += gridDim.x) {
-    const RowChain<T, kLaneUnits> chain(job, task < rows ? task : task - rows);
+    const RowChain<T, Unit, kLaneUnits> chain(job, task < rows ? task : task - rows);
     if (job.passes == 1 || chain.is_heavy() == (task < rows)) chain.run();
   }
 }
 
-template <class T, int kLaneUnits>
-void launch_rows(const Device& device, const Chain<T>& args, const RatedIndex& index,
+template <class T, class Unit, int kLaneUnits>
+void launch_rows(const Device& device, const Chain<T, Unit>& args, const RatedIndex& index,
                  const T* weight_sums) {
   // A small batch waits for its heaviest row, so blocks are large. Otherwise small ones pack
   // better.
@@ -268,23 +271,23 @@ void launch_rows(const Device& device, const Chain<T>& args, const RatedIndex& i
   const int64_t blocks = least(passes * rows, sliced ? 4 * multiprocessors : kMostBlocks);
   const auto state = device.scratch<Quad<T>>(sliced ? blocks * kStateVectors * hidden_quads : 0);
   launch<RowShared<T, kLaneUnits>>(
-      device, {blocks, threads}, row_chain<T, kLaneUnits>,
-      RowJob<T>{args, index, weight_sums, state.get(), hidden_quads, passes});
+      device, {blocks, threads}, row_chain<T, Unit, kLaneUnits>,
+      RowJob<T, Unit>{args, index, weight_sums, state.get(), hidden_quads, passes});
 }
 
 }  // namespace
 
-template <class T>
-void run_row_chain(const Device& device, const Chain<T>& args, const RatedIndex& index) {
+template <class T, class Unit>
+void run_row_chain(const Device& device, const Chain<T, Unit>& args, const RatedIndex& index) {
   // A dense batch pays for these even at missing_as = 0, so that a NaN weight shows as in a
   // product.
   Scratch<T> weight_sums;
-  if (args.masked && (args.missing_as != 0 || !args.v0.offsets)) {
+  if (args.masked && (args.missing_as != 0 || !args.v0.is_compressed())) {
     weight_sums = column_sums(device, row_major(args.model.W, args.visible, args.hidden));
   }
-  const auto launch_with = args.hidden <= 4 * kWarp   ? launch_rows<T, 4>
-                           : args.hidden <= 8 * kWarp ? launch_rows<T, 8>
-                                                      : launch_rows<T, kMostLaneUnits<T>>;
+  const auto launch_with = args.hidden <= 4 * kWarp   ? launch_rows<T, Unit, 4>
+                           : args.hidden <= 8 * kWarp ? launch_rows<T, Unit, 8>
+                                                      : launch_rows<T, Unit, kMostLaneUnits<T>>;
   launch_with(device, args, index, weight_sums.get());
 }
 

@@ -8,19 +8,19 @@ namespace shallow_ext::cuda {
 namespace {
 
 // Between steps the chain keeps v in vk, and h in phk.
-template <class T>
+template <class T, class Unit>
 __global__ void __launch_bounds__(kThreads, kResidentTiles<T>)
-    hidden_layer(Chain<T> args, int64_t step, const bool* use_tiles, Tiling<T> tiling) {
+    hidden_layer(Chain<T, Unit> args, int64_t step, const bool* use_tiles, Tiling<T> tiling) {
   if (use_tiles && !*use_tiles) return;
   auto& shared = block_shared<ProductShared<T>>();
   const Tile tile = tiling.of_block();
   const int64_t rows = args.v0.rows;
-  multiply_tile(shared, row_major(step ? args.vk : args.v0.values, rows, args.visible),
-                row_major(args.model.W, args.visible, args.hidden).transposed(), tile,
-                [&](int, Quad<T>& v) {
-                  if (!args.masked) return;
-                  SHALLOW_FOUR(j) v[j] = v[j] < 0 ? args.missing_as : checked_value(v[j]);
-                });
+  multiply_tile(
+      shared, row_major(step ? args.vk : args.v0.values, rows, args.visible),
+      row_major(args.model.W, args.visible, args.hidden).transposed(), tile, [&](int, Quad<T>& v) {
+        if (!args.masked) return;
+        SHALLOW_FOUR(j) v[j] = Unit::is_missing(v[j]) ? args.missing_as : checked_value<Unit>(v[j]);
+      });
   for_results(shared, [&](int down, int across, Quad<T> logits) {
     const int64_t row = tile.top + down, unit = tile.left + across;
     if (row >= rows || unit >= args.hidden) return;
@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kThreads, kResidentTiles<T>)
 }
 
 // Draws the rated entries only, each by its position among them.
-template <class T>
+template <class Unit, class T>
 __device__ __forceinline__ void draw_rated(const NoiseStream& stream, const Quad<T>& probabilities,
                                            const Quad<int32_t>& positions, T* sample, int count) {
   Quad<T> uniforms{};
@@ -41,14 +41,14 @@ __device__ __forceinline__ void draw_rated(const NoiseStream& stream, const Quad
     const int position = positions.pick(j);
     if (position < 0) continue;
     if (position / 4 != at_hand) uniforms = uniforms_of<T>(stream, at_hand = position / 4);
-    sample[j] = bernoulli<Math<T>>(probabilities.pick(j), uniforms.pick(position % 4));
+    sample[j] = Unit::template draw<Math<T>>(probabilities.pick(j), uniforms.pick(position % 4));
   }
 }
 
 // args.probabilities may be null.
-template <class T>
+template <class T, class Unit>
 __global__ void __launch_bounds__(kThreads, kResidentTiles<T>)
-    visible_layer(VisibleDraw<T> args, int64_t step, RatedIndex index, Tiling<T> tiling) {
+    visible_layer(VisibleDraw<T, Unit> args, int64_t step, RatedIndex index, Tiling<T> tiling) {
   if (index.use_tiles && !*index.use_tiles) return;
   auto& shared = block_shared<ProductShared<T>>();
   const Tile tile = tiling.of_block();
@@ -60,41 +60,43 @@ __global__ void __launch_bounds__(kThreads, kResidentTiles<T>)
     const int64_t at = row * args.visible + item;
     const int count = int(least(args.visible - item, 4));
     logits.add(load_quad(args.model.b + item, count));
-    const Quad<T> probabilities = sigmoids(logits);
+    const Quad<T> probabilities = means<Unit>(logits);
     if (args.probabilities) store_quad(probabilities, args.probabilities + at, count);
     const NoiseStream stream = stream_of(args.noise, row, step, Layer::visible);
     if (index.table) {
-      draw_rated(stream, probabilities, load_quad(index.table + at, count), args.sample + at,
-                 count);
+      draw_rated<Unit>(stream, probabilities, load_quad(index.table + at, count), args.sample + at,
+                       count);
     } else {
-      store_quad(draws(probabilities, uniforms_of<T>(stream, item / 4)), args.sample + at, count);
+      store_quad(draws<Unit>(probabilities, uniforms_of<T>(stream, item / 4)), args.sample + at,
+                 count);
     }
   });
 }
 
-template <class T>
-void draw_visible(const Device& device, const VisibleDraw<T>& args, int64_t step,
+template <class T, class Unit>
+void draw_visible(const Device& device, const VisibleDraw<T, Unit>& args, int64_t step,
                   const RatedIndex& index) {
   const Tiling<T> tiling(args.rows, args.visible, args.hidden);
-  launch<ProductShared<T>>(device, {tiling.blocks()}, visible_layer<T>, args, step, index, tiling);
+  launch<ProductShared<T>>(device, {tiling.blocks()}, visible_layer<T, Unit>, args, step, index,
+                           tiling);
 }
 
 }  // namespace
 
-template <class T>
-void run_tiled_chain(const Device& device, const Chain<T>& args, const RatedIndex& index) {
+template <class T, class Unit>
+void run_tiled_chain(const Device& device, const Chain<T, Unit>& args, const RatedIndex& index) {
   const Tiling<T> tiling(args.v0.rows, args.hidden, args.visible);
-  const VisibleDraw<T> down{args.visible, args.hidden, args.v0.rows, args.phk,
-                            args.model,   args.noise,  nullptr,      args.vk};
+  const VisibleDraw<T, Unit> down{args.visible, args.hidden, args.v0.rows, args.phk,
+                                  args.model,   args.noise,  nullptr,      args.vk};
   for (int64_t step = 0; step <= args.steps; ++step) {
-    launch<ProductShared<T>>(device, {tiling.blocks()}, hidden_layer<T>, args, step,
+    launch<ProductShared<T>>(device, {tiling.blocks()}, hidden_layer<T, Unit>, args, step,
                              index.use_tiles, tiling);
     if (step < args.steps) draw_visible(device, down, step, index);
   }
 }
 
-template <class T>
-void run(const Device& device, const VisibleDraw<T>& args) {
+template <class T, class Unit>
+void run(const Device& device, const VisibleDraw<T, Unit>& args) {
   draw_visible(device, args, 0, {});
 }
 

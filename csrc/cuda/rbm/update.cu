@@ -126,12 +126,12 @@ __global__ void __launch_bounds__(kThreads) update(UpdateJob<T> job) {
     ItemGradient<T> gradient = sum_entries(job, {begin, end - begin}, unit);
     gradient.W.add(load_quad(job.hidden_change + unit, count), args.missing_as);
     step_weights(args, gradient.W, at, count, state.shrink, state.model.W, state.velocity.W);
-    if (state.model.U) {
+    if (state.model.is_conditional()) {
       step_weights(args, gradient.U, at, count, state.shrink, state.model.U, state.velocity.U);
     }
     if (unit > 0) continue;
     step_weights(args, {{gradient.b}}, item, 1, 0, state.model.b, state.velocity.b);
-    if (state.last_step) state.last_step[item] = state.step + 1;
+    if (state.has_velocities()) state.last_step[item] = state.step + 1;
   }
 }
 

@@ -13,6 +13,7 @@ from shallow_ext.estimators.fitting.search import Choice, scalings, search, usua
 from shallow_ext.estimators.fitting.tasks import Classes, Task, Values
 from shallow_ext.estimators.fitting.weights import Weights
 from shallow_ext.layers.placement import distinct, place_centers
+from shallow_ext.reference.radial import RADIAL_FUNCTIONS
 
 _DESCENT_FROM = 3000  # rows; with fewer, moving the centres overfits
 
@@ -40,7 +41,7 @@ def _closed_form(
     rows: Rows, task: Task, centers: Tensor, choice: Choice, kernel: str, held: int
 ) -> tuple[Weights, float]:
     """Also the loss on the first `held` rows, each left out in turn."""
-    if kernel in ridge.DEFINITE_KERNELS and torch.equal(centers, rows.x):
+    if RADIAL_FUNCTIONS[kernel].definite and torch.equal(centers, rows.x):
         solver = ridge.on_rows(rows, choice.width, kernel)
     else:
         solver = ridge.on_centers(rows, centers, choice.width, kernel, held)

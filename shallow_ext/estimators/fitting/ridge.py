@@ -15,18 +15,11 @@ from torch.linalg import cholesky_ex, solve_triangular
 from shallow_ext import functional
 from shallow_ext._core.library import operator
 from shallow_ext.estimators.fitting.rows import Rows, average
+from shallow_ext.reference.radial import RADIAL_FUNCTIONS
 
 _add_gram = operator("add_gram")
 
 MOST_CHECKED = 2048  # rows, and at most as many are held at once
-DEFINITE_KERNELS = (
-    "gaussian",
-    "exponential",
-    "matern32",
-    "matern52",
-    "inverse_quadratic",
-    "inverse_multiquadric",
-)
 
 
 class Solution(NamedTuple):
@@ -46,7 +39,7 @@ def _activations(rows: Tensor, centers: Tensor, width: float, kernel: str) -> Te
 def _norm_matrix(centers: Tensor, width: float, kernel: str) -> Tensor:
     """The kernel between the centres, with any negative eigenvalues turned positive."""
     matrix = _activations(centers, centers, width, kernel)
-    if kernel in DEFINITE_KERNELS:
+    if RADIAL_FUNCTIONS[kernel].definite:
         return matrix
     values, vectors = torch.linalg.eigh(matrix)
     return (vectors * values.abs()) @ vectors.t()
@@ -59,7 +52,7 @@ def _solution(weight: Tensor, rows: Rows, misses: Tensor, singular: Tensor) -> S
 
 
 def on_rows(rows: Rows, width: float, kernel: str) -> Solver:
-    """With a centre on every row. The weights, unlike the rest, need one of `DEFINITE_KERNELS`."""
+    """With a centre on every row. The weights, unlike the rest, need a definite kernel."""
     norm, y = _norm_matrix(rows.x, width, kernel), rows.targets() - rows.mean_target()
     identity = torch.eye(len(y), dtype=y.dtype, device=y.device)
     slack = identity if rows.weights is None else identity / rows.weights

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from shallow_ext.estimators.fitting import ridge
 from shallow_ext.estimators.fitting.rows import Rows, average
-from shallow_ext.layers.placement import reach
+from shallow_ext.reference.radial import breadth
 
 _WIDTHS = tuple(2 ** (power / 2) for power in range(-9, 4))  # times the usual one
 _PENALTIES = tuple(10.0**power for power in range(-6, 3))
@@ -59,7 +59,7 @@ def scalings(rows: Rows, mean: Tensor, indicators: int) -> list[Tensor]:
 
 def usual_width(x: Tensor, kernel: str) -> float:
     """That at which a Gaussian's 2 sigma² is the variance of these centred rows."""
-    return reach(kernel) * (float(x.norm()) / math.sqrt(2 * len(x)) or 1.0)
+    return breadth(kernel) * (float(x.norm()) / math.sqrt(2 * len(x)) or 1.0)
 
 
 def _walk(

@@ -83,7 +83,7 @@ void serve(int64_t operation, const cuda::Device& device, Fields& f) {
       [&] { run(RbfBackward<T>{pairs(), f, f, f, f, {f, f, f}}); },
       [&] { run(RbfLinearForward<T>{pairs(), f, f, f, f}); },
       [&] { run(RbfLinearBackward<T>{pairs(), f, f, f, {f, f, f}, f}); },
-      [&] { run(Chain<T>{f, f, batch(), {f, f, f, f}, {f, f}, f, f, f, f, f, f, f}); },
+      [&] { run(Chain<T>{f, f, batch(), {f, f, f, f}, {f, f}, f, f, f, f, f, f, f, f}); },
       [&] { run(VisibleDraw<T>{f, f, f, f, {f, f, f, f}, {f, f}, f, f}); },
       [&] { run(CatchUp<T>{optimizer(), f, f}); },
       [&] { run(Update<T>{optimizer(), batch(), f, f, f, f, f}); },

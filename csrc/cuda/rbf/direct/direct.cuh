@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/kernels.h"
-#include "cuda/primitives/partial_sums.cuh"
+#include "cuda/rbf/pairs.cuh"
 #include "cuda/rbf/stored_matrix.cuh"
 
 namespace shallow_ext::cuda {

@@ -78,7 +78,7 @@ __device__ __forceinline__ Square<T> sum_over_features(const Rows& rows, const C
 template <class T, class Rows, class Centers>
 __device__ __forceinline__ Square<T> squared_distances(const Rows& x, const Centers& centers,
                                                        int features) {
-  return sum_over_features<T>(x, centers, features, [](T a, T b) { return (a - b) * (a - b); });
+  return sum_over_features<T>(x, centers, features, [](T a, T b) { return Isotropic::term(a, b); });
 }
 
 // Sums over the 16 threads that share four rows. Each ends up with one row, and with one feature

@@ -203,7 +203,8 @@ class OwnPoints {
         float& distance = square[2 * i + h][k];
         const float summed = norms_[i] + norms[k];
         distance = summed + distance * scales_[i] * scales[k];
-        if (!product_form_holds<float>(distance, summed)) close |= 1u << (8 * i + 4 * h + k);
+        if (!Isotropic::product_form_holds<float>(distance, summed))
+          close |= 1u << (8 * i + 4 * h + k);
       }
     }
     if (is_at_edge(panel)) clear_beyond(panel, square, close);

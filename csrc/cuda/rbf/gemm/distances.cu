@@ -38,7 +38,7 @@ struct PairSquare {
       SHALLOW_FOUR(j) {
         const T norms = x_norms[i] + center_norms[j];
         if (!known) distances[i][j] = norms - 2 * distances[i][j];
-        if (i < rows && j < centers && !product_form_holds<T>(distances[i][j], norms)) {
+        if (i < rows && j < centers && !Isotropic::product_form_holds<T>(distances[i][j], norms)) {
           close |= 1u << (4 * i + j);
         }
       }
