@@ -8,11 +8,9 @@ from emulation import calls
 from emulation.emulator import Huge
 from emulation.rbf_checks import assert_gradients, check_rbf, check_rbf_linear, output_layer, points
 from support import oracle
+from support.radials import DECAYING
 
 from shallow_ext import reference
-
-GROWING = ("linear", "multiquadric", "thin_plate", "cubic")
-DECAYING = [kernel for kernel in reference.KERNELS if kernel not in GROWING]
 
 
 @pytest.fixture(params=[2, 20, 130], ids=["direct", "fused_mma", "gemm"])

@@ -5,25 +5,11 @@ import math
 import pytest
 import torch
 from support import make, oracle
+from support.radials import DECAYING, FORMULAS, GROWING
 
 from shallow_ext import functional, reference
 from shallow_ext.functional import KERNELS, rbf, rbf_linear
 
-GROWING = ["multiquadric", "thin_plate", "cubic"]
-DECAYING = [name for name in KERNELS if name not in [*GROWING, "linear"]]
-FORMULAS = {
-    "gaussian": lambda u: math.exp(-u * u / 2),
-    "linear": lambda u: 1 - 2 * u,  # the width below is 2
-    "inverse_quadratic": lambda u: 1 / (1 + u * u),
-    "multiquadric": lambda u: math.sqrt(1 + u * u),
-    "inverse_multiquadric": lambda u: 1 / math.sqrt(1 + u * u),
-    "exponential": lambda u: math.exp(-u),
-    "matern32": lambda u: (1 + 3**0.5 * u) * math.exp(-(3**0.5) * u),
-    "matern52": lambda u: (1 + 5**0.5 * u + 5 * u * u / 3) * math.exp(-(5**0.5) * u),
-    "thin_plate": lambda u: u * u * math.log(u) if u else 0,
-    "cubic": lambda u: u**3,
-    "wendland": lambda u: max(1 - u, 0) ** 4 * (4 * u + 1),
-}
 both = pytest.mark.parametrize("module", [functional, reference], ids=["fused", "reference"])
 
 

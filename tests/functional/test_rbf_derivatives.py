@@ -3,6 +3,7 @@
 import pytest
 import torch
 from support import make, oracle
+from support.radials import CURVATURES
 from torch.autograd import grad, gradcheck, gradgradcheck
 from torch.autograd.functional import hessian
 
@@ -56,22 +57,6 @@ def test_twice_at_the_inflection(target):
     (slope,) = grad(rbf(x, x.new_zeros(1, 1), x.new_ones(1)), x, create_graph=True)
     assert slope.item() == pytest.approx(-0.606531, abs=1e-6)
     assert grad(slope, x)[0].item() == pytest.approx(0, abs=1e-6)
-
-
-CURVATURES = {
-    "gaussian": -1,
-    "inverse_quadratic": -2,
-    "multiquadric": 1,
-    "inverse_multiquadric": -1,
-    "matern32": -3,
-    "matern52": -5 / 3,
-    "wendland": -20,
-    "cubic": 0,
-    # These do not exist, and are documented as 0.
-    "linear": 0,
-    "exponential": 0,
-    "thin_plate": 0,
-}
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

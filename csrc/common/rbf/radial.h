@@ -11,11 +11,13 @@
 #include "common/rbf/radial/wendland.h"
 
 // Each has a twin in shallow_ext/reference/radial.py.
-#define SHALLOW_RADIAL_FUNCTIONS(X)                                                       \
-  X(gaussian)                                                                             \
-  X(linear)                                                                               \
-  X(inverse_quadratic) X(multiquadric) X(inverse_multiquadric) X(exponential) X(matern32) \
-      X(matern52) X(thin_plate) X(cubic) X(wendland)
+#define SHALLOW_RADIAL_FUNCTIONS(X)                                                     \
+  X(gaussian)                                                                           \
+  X(linear)                                                                             \
+  X(inverse_quadratic)                                                                  \
+  X(multiquadric)                                                                       \
+  X(inverse_multiquadric) X(exponential) X(matern32) X(matern52) X(thin_plate) X(cubic) \
+      X(wendland)
 #define SHALLOW_RADIALS(X) SHALLOW_RADIAL_FUNCTIONS(X) X(squared_distance) X(scaled_distance)
 
 namespace shallow_ext {

@@ -8,10 +8,10 @@ namespace shallow_ext::cpu {
 namespace {
 
 enum class Method {
-  direct,
-  tall,
-  pairwise,
-  product,
+  direct,    // differences, a centre per lane
+  tall,      // differences, a row per lane
+  pairwise,  // differences, a feature per lane
+  product,   // |x|² + |c|² - 2 x·c, with close pairs redone from differences
   // As pairwise, but the coefficients are kept, and threads then share the gradients by features.
   by_features,
 };

@@ -1,4 +1,6 @@
-// Chooses the form of the Gibbs chain, and finds the rated entries of a dense batch.
+// Chooses the form of the Gibbs chain, and finds the rated entries of a dense batch. Where either
+// form could win, a kernel samples the batch and leaves its choice in device memory, so that the
+// host need not wait.
 #include "common/rbm/units.h"
 #include "cuda/kernels.h"
 #include "cuda/primitives/block_sum.cuh"

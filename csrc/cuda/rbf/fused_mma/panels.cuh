@@ -1,5 +1,8 @@
 // The points as the fused_mma RBF kernels read them: centred, split for tensor cores, and in panels
 // of 32 that are laid out as in shared memory, so that a plain copy brings them there.
+//
+// Each point is scaled by a power of two and split into two float16 parts. Three partial products
+// then keep 22 bits, at twice the rate of TF32.
 #pragma once
 
 #include "cuda/kernels.h"
