@@ -21,6 +21,10 @@ def kernel_files(csrc=CSRC):
     return [path for path in sorted(csrc.glob("cuda/**/*.cu")) if path.stem != "capabilities"]
 
 
+def stem_of(source):
+    return f"{source.parent.name}_{source.stem}"
+
+
 def run(*command):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
@@ -36,7 +40,7 @@ def compile_object(source, sanitizer, folder, csrc=CSRC):
     """Compiles one file into `folder`, unless its preprocessed text is as it was last time."""
     options = ["-O2"] if source.stem == "scheduler" else ["-O1", *SANITIZERS[sanitizer]]
     command = [COMPILER, *FLAGS, *options, f"-I{GPU}", f"-I{csrc}", "-x", "c++", str(source)]
-    target = folder / f"{source.parent.name}_{source.stem}.o"
+    target = folder / f"{stem_of(source)}.o"
     stamp = target.with_suffix(".sha256")
     digest = hashlib.sha256(f"{command}{run(*command, '-E')}".encode()).hexdigest()
     if not stamp.exists() or stamp.read_text() != digest:

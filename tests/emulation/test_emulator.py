@@ -40,11 +40,12 @@ def mutant(compiled, tmp_path):
     """The emulation with one edit to one kernel file."""
 
     def edited(sanitizer, name, old, new):
-        source = shutil.copytree(build.CSRC, tmp_path / "csrc") / "cuda" / name
+        csrc = shutil.copytree(build.CSRC, tmp_path / "csrc")
+        source = csrc / "cuda" / name
         assert source.read_text().count(old) == 1
         source.write_text(source.read_text().replace(old, new))
-        objects = [path for path in compiled(sanitizer) if path.stem != source.stem]
-        objects.append(build.compile_object(source, sanitizer, tmp_path, source.parents[1]))
+        objects = [path for path in compiled(sanitizer) if path.stem != build.stem_of(source)]
+        objects.append(build.compile_object(source, sanitizer, tmp_path, csrc))
         return contextlib.closing(Emulator(build.link(objects, sanitizer, tmp_path)))
 
     return edited

@@ -28,7 +28,7 @@ def train_rbf_linear(gpu, shape, outputs):
 @pytest.mark.parametrize(("rows", "centers"), [(4096, 512), (4, 50_000), (50_000, 4)])
 def test_every_shape_fills_the_chip(h100, rows, centers, features):
     launches, _ = train_rbf_linear(h100, (rows, centers, features), 1)
-    sweeps = [launch for launch in launches if launch.kernel.startswith(("narrow_", "wide_"))]
+    sweeps = [launch for launch in launches if launch.kernel.startswith(("direct_", "gemm_"))]
     assert sweeps
     # One wave that is all but full beats two.
     assert all(launch.blocks >= 0.95 * MULTIPROCESSORS for launch in sweeps), sweeps

@@ -56,7 +56,7 @@ def cubins(tmp_path_factory):
     flags = ["-O3", "-std=c++17", "--expt-relaxed-constexpr", "-arch=sm_90", "-cubin", "-Xptxas=-v"]
 
     def compile_one(source):
-        cubin = folder / f"{source.parent.name}_{source.stem}.cubin"
+        cubin = folder / f"{build.stem_of(source)}.cubin"
         return cubin, build.run("nvcc", *flags, f"-I{build.CSRC}", source, "-o", cubin)
 
     return dict(build.in_parallel(compile_one, build.kernel_files()))

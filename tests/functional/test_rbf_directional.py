@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 from support import make, oracle
+from support.radials import DECAYING
 from torch.autograd import grad
 
 from shallow_ext import functional, reference
@@ -130,7 +131,7 @@ def test_any_leading_axes(device, name, leading):
 
 
 @pytest.mark.parametrize("moved", [PENALTY, HESSIAN_PRODUCT], ids=str)
-@pytest.mark.parametrize("kernel", ["gaussian", "inverse_quadratic", "matern32", "wendland"])
+@pytest.mark.parametrize("kernel", DECAYING)
 def test_a_width_of_zero_gives_no_nan(target, kernel, moved):
     inputs = inputs_for(6, 4, 2, device=target)
     inputs[0][0], inputs[2][:2] = inputs[1][0], torch.tensor([0, 1e-30])

@@ -2,7 +2,7 @@ import torch
 from support.launch import torchrun
 from training import two_ranks
 
-from shallow_ext.training.team import Team
+from shallow_ext.training.group import ProcessGroup
 
 
 def test_two_processes_match_one(tmp_path):
@@ -17,10 +17,10 @@ def test_two_processes_match_one(tmp_path):
 
 
 def test_ranks_talk_from_the_models_device(monkeypatch):
-    team, devices = Team(torch.device("cuda:1")), []
-    team.size = 2
+    group, devices = ProcessGroup(torch.device("cuda:1")), []
+    group.size = 2
     monkeypatch.setattr(
         torch.distributed, "broadcast_object_list", lambda *_, device: devices.append(device)
     )
-    team.from_first(0)
+    group.from_first(0)
     assert devices == [torch.device("cuda:1")]
