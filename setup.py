@@ -119,7 +119,9 @@ def cuda_extension(nvcc: str) -> Extension:
     flags = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers]
     flags.append(f"-gencode=arch=compute_{numbers[-1]},code=compute_{numbers[-1]}")
     # Under a CPU-only torch, ninja does not track nvcc's headers. A changed flag rebuilds instead.
-    headers = b"".join(Path(path).read_bytes() for path in sources("common/**/*.h", "cuda/**/*h"))
+    headers = b"".join(
+        Path(path).read_bytes() for path in sources("common/**/*.h", "cuda/*.h", "cuda/**/*.cuh")
+    )
     flags += [f"-DSHALLOW_HEADERS={hashlib.sha256(headers).hexdigest()[:16]}", "--threads=2"]
     search = [f"-L{path}" for path in re.findall(r'-L"?([^\s"]+)', plan) if "stubs" not in path]
     return torch_extension(

@@ -18,6 +18,7 @@ from benchmarks.harness import Case, measure
 SUITES = {
     "rbf": "rbf.layer_cases",
     "rbf_linear": "rbf.network_cases",
+    "forms": "forms.cases",
     "gibbs": "gibbs.cases",
     "kernels": "rbf.kernel_cases",
     "second_order": "second_order.cases",

@@ -60,7 +60,7 @@ def inputs(device: str, rows: int, centers: int, features: int, *outputs: int) -
     return [tensor.to(device) for tensor in tensors]
 
 
-def _trainer(function: peers.Layer, given: list[Tensor], grad: Tensor) -> Callable[[], Any]:
+def trainer(function: peers.Layer, given: list[Tensor], grad: Tensor) -> Callable[[], Any]:
     leaves = [tensor.detach().requires_grad_() for tensor in given]
 
     def run() -> tuple[Tensor, ...]:
@@ -84,11 +84,11 @@ def case(
     functions = {OURS: partial(getattr(functional, name), kernel=kernel), **functions}
     grad = given[0].new_empty(rows, *(outputs or [centers])).normal_()
     runners = {
-        label: _trainer(function, given, grad) if training else partial(function, *given)
+        label: trainer(function, given, grad) if training else partial(function, *given)
         for label, function in functions.items()
     }
     doubles = [given[0][:_CHECKED_ROWS].double(), *(tensor.double() for tensor in given[1:])]
-    want = _trainer(
+    want = trainer(
         partial(getattr(reference, name), kernel=kernel), doubles, grad[:_CHECKED_ROWS].double()
     )()
 

@@ -26,6 +26,14 @@ def main(device: str) -> None:
             given = [tensor.to(dtype).requires_grad_() for tensor in inputs(device, *sizes)]
             total = functional.rbf(*given[:3]).square().sum() + functional.rbf_linear(*given).sum()
             results += torch.autograd.grad(total, given)
+        for sigmas in (torch.ones(2, 35), torch.ones(2, 35, 3), torch.eye(3).expand(2, 35, 3, 3)):
+            given = [torch.randn(2, 67, 3), torch.randn(2, 35, 3), sigmas, torch.randn(2, 2, 35)]
+            given = [tensor.to(device, dtype, copy=True).requires_grad_() for tensor in given]
+            total = functional.rbf_logsumexp(*given[:3]).sum()
+            for normalized in (False, True):
+                total = total + functional.rbf(*given[:3], normalized=normalized).square().sum()
+                total = total + functional.rbf_linear(*given, normalized=normalized).sum()
+            results += torch.autograd.grad(total, given)
         for rows, items, hidden, share in [(9, 700, 33, 0.8), (5, 90, 1100, 0.3), (600, 70, 20, 1)]:
             v = torch.rand(rows, items).round().masked_fill(torch.rand(rows, items) > share, -1)
             v, rbm = (

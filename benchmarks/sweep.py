@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from benchmarks import gibbs, rbf
+from benchmarks import forms, gibbs, rbf
 from benchmarks.harness import OURS, Case
 from benchmarks.peers import rbf as peers
 from shallow_ext import functional
@@ -49,6 +49,22 @@ def _rbf_case(device: str, draw: random.Random, sizes: tuple[int, ...], plain: b
     return case
 
 
+def _form_case(device: str, draw: random.Random) -> Case:
+    reduction = draw.choice(["sum", "softmax", "logsumexp"])
+    widths = draw.choice(["center", "feature", "full"])
+    items = draw.choice(
+        [0, 0, _size(draw, 1000)] if reduction != "sum" or widths != "center" else [99]
+    )
+    sizes = (10**9,)
+    while max(items, 1) * math.prod(sizes[:2]) > 8e6 or max(items, 1) * math.prod(sizes[:3]) > 2e8:
+        features = _size(draw, 4 if widths == "full" else 400)
+        sizes = (_size(draw, 2e5), _size(draw, 2e4), features, _size(draw, 30))
+    sizes = sizes[: 3 if reduction == "logsumexp" else draw.choice([3, 4])]
+    found = forms.case(device, forms.Form(sizes, reduction, widths, items, draw.random() < 0.6))
+    found.runners.pop("PyKeOps", None)  # it compiles for a minute at each shape
+    return found
+
+
 def cases(device: str) -> Iterator[Case]:
     draw = random.Random(torch.initial_seed())
     for sizes in _EXTREMES:
@@ -76,3 +92,5 @@ def cases(device: str) -> Iterator[Case]:
             draw.choice([1, 1, 3, 10]),
             compressed=share < 0.3 and draw.random() < 0.5,
         )
+    for _ in range(24):
+        yield _form_case(device, draw)

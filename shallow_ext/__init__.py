@@ -9,6 +9,7 @@ from shallow_ext import functional, reference
 from shallow_ext._core.library import build_info
 from shallow_ext.files.ratings import read_ratings, read_titles
 from shallow_ext.files.table import read_table
+from shallow_ext.layers.interpolator import RBFInterpolator
 from shallow_ext.layers.rbf import RBF, RBFNet
 from shallow_ext.layers.rbm import RBM
 from shallow_ext.ratings import Ratings
@@ -18,6 +19,7 @@ from shallow_ext.training import Recipe, train_rbm
 __all__ = [
     "RBF",
     "RBM",
+    "RBFInterpolator",
     "RBFNet",
     "Ratings",
     "Recipe",

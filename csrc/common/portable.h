@@ -28,6 +28,8 @@ using std::uint64_t;
 template <class T>
 constexpr T kLargest = std::numeric_limits<T>::max();
 template <class T>
+constexpr T kInfinity = std::numeric_limits<T>::infinity();
+template <class T>
 constexpr T kNaN = std::numeric_limits<T>::quiet_NaN();
 template <class T>
 constexpr T kLog2E = T(1.4426950408889634);

@@ -96,6 +96,16 @@ struct Backend {
     kernels<T>().rbf_linear_backward(args, stored);
   }
   template <class T>
+  void run(const RbfBatchForward<T>& args) {
+    const RbfBatch<T>& batch = args.batch;
+    prefer_huge_pages(args.out, batch.items * batch.pairs.rows * batch.columns() * sizeof(T));
+    kernels<T>().rbf_batch_forward(args);
+  }
+  template <class T>
+  void run(const RbfBatchBackward<T>& args) {
+    kernels<T>().rbf_batch_backward(args);
+  }
+  template <class T>
   void run(const Chain<T>& args) {
     if (args.vk) prefer_huge_pages(args.vk, args.v0.entries * sizeof(T));
     if (!kernels<T>().chain(args)) refuse_stars(args.v0.values, args.v0.entries);

@@ -33,9 +33,8 @@ SHALLOW_PRAGMA(GCC target(SHALLOW_TARGET))
 #endif
 
 #include "cpu/gram.h"
+#include "cpu/rbf/batch.h"
 #include "cpu/rbf/directional.h"
-#include "cpu/rbf/rbf.h"
-#include "cpu/rbf/rbf_linear.h"
 #include "cpu/rbm/chain.h"
 #include "cpu/rbm/dense_update.h"
 #include "cpu/rbm/update.h"
@@ -47,12 +46,19 @@ SHALLOW_PRAGMA(GCC target(SHALLOW_TARGET))
 
 namespace shallow_ext::cpu {
 
+template <auto kernel, class Args>
+static void with_plain_sum(const Args& args, const StoredTensors& stored) {
+  kernel(args, stored, nullptr);
+}
+
 template <class T>
-static constexpr Kernels<T> kKernels = {rbf_forward<T>,
-                                        rbf_backward<T>,
+static constexpr Kernels<T> kKernels = {with_plain_sum<rbf_forward<T>>,
+                                        with_plain_sum<rbf_backward<T>>,
                                         rbf_directional<T>,
+                                        rbf_batch_forward<T>,
+                                        rbf_batch_backward<T>,
                                         rbf_linear_forward<T>,
-                                        rbf_linear_backward<T>,
+                                        with_plain_sum<rbf_linear_backward<T>>,
                                         chain<T, Binary>,
                                         draw_visible<T, Binary>,
                                         catch_up<T>,

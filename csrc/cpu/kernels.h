@@ -67,6 +67,8 @@ struct Kernels {
   void (*rbf_forward)(const RbfForward<T>&, const StoredTensors&);
   void (*rbf_backward)(const RbfBackward<T>&, const StoredTensors&);
   void (*rbf_directional)(const RbfDirectional<T>&, const StoredTensors&);
+  void (*rbf_batch_forward)(const RbfBatchForward<T>&);
+  void (*rbf_batch_backward)(const RbfBatchBackward<T>&);
   void (*rbf_linear_forward)(const RbfLinearForward<T>&, const StoredTensors&);
   void (*rbf_linear_backward)(const RbfLinearBackward<T>&, const StoredTensors&);
   bool (*chain)(const Chain<T>&);  // false if it met a masked value above 1

@@ -43,10 +43,17 @@ class LargeScratch {
   int64_t bytes_;
 };
 
+// While threads share out whole jobs, this keeps each job on the thread that took it.
+struct OneThread {
+  static inline thread_local bool in_force = false;
+  OneThread() { in_force = true; }
+  ~OneThread() { in_force = false; }
+};
+
 // How many threads a job deserves. `cycles` is a rough cost on one.
 inline int64_t threads_for(double cycles) {
   constexpr double kCyclesWorthAThread = 20000;
-  if (cycles < 2 * kCyclesWorthAThread) return 1;
+  if (cycles < 2 * kCyclesWorthAThread || OneThread::in_force) return 1;
   return int64_t(std::min<double>(available_threads(), cycles / kCyclesWorthAThread));
 }
 

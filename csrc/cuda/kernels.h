@@ -62,6 +62,10 @@ void run(const Device& device, const Args<T>& args) {
   run_gemm(device, args);
 }
 
+template <class T>
+void run(const Device&, const RbfBatchForward<T>&);
+template <class T>
+void run(const Device&, const RbfBatchBackward<T>&);
 template <class T, class Unit>
 void run(const Device&, const Chain<T, Unit>&);
 template <class T, class Unit>

@@ -6,13 +6,6 @@
 
 namespace shallow_ext {
 
-inline void require_float32_or_64(const char* name, const Placement& placement) {
-  if (placement.type != ScalarType::Float && placement.type != ScalarType::Double) {
-    refuse(std::string(name) + " has dtype " + describe(placement.type) +
-           ", but must be float32 or float64");
-  }
-}
-
 // Only host memory can be read without a sync; GPU kernels guard each index as they use it.
 inline void require_items_below(const Tensor& items, int64_t visible) {
   if (!items.is_cpu()) return;

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "ops/learning.h"
-#include "ops/rbf.h"
+#include "ops/rbf_batch.h"
 #include "ops/sampling.h"
 
 namespace shallow_ext {
@@ -20,6 +20,8 @@ void register_operators(Library& m) {
   m.impl("squared_distances_backward", TORCH_BOX(&RbfOps<Backend>::squared_distances_backward));
   m.impl("rbf_linear", TORCH_BOX(&RbfOps<Backend>::rbf_linear));
   m.impl("rbf_linear_backward", TORCH_BOX(&RbfOps<Backend>::rbf_linear_backward));
+  m.impl("rbf_batch", TORCH_BOX(&RbfBatchOps<Backend>::forward));
+  m.impl("rbf_batch_backward", TORCH_BOX(&RbfBatchOps<Backend>::backward));
   m.impl("gibbs", TORCH_BOX(&SamplingOps<Backend>::gibbs));
   m.impl("sample_hidden", TORCH_BOX(&SamplingOps<Backend>::sample_hidden));
   m.impl("sample_visible", TORCH_BOX(&SamplingOps<Backend>::sample_visible));

@@ -27,6 +27,17 @@ STABLE_TORCH_LIBRARY(shallow_ext, m) {
       "rbf_linear_backward(Tensor grad, Tensor x, Tensor centers, Tensor sigmas, Tensor weight, "
       "str kernel, int wanted) -> (Tensor, Tensor, Tensor, Tensor)");
 
+  // Every tensor has the items along a first axis. `scales` holds a width for each centre, or the
+  // diagonal or the whole of a lower triangle that whitens its differences. Returns the result,
+  // (items, rows, columns), and each row's maximum and sum unless the reduction is "sum".
+  m.def(
+      "rbf_batch(Tensor x, Tensor centers, Tensor scales, Tensor? log_weights, Tensor? weight, str "
+      "kernel, str reduction) -> (Tensor, Tensor, Tensor)");
+  m.def(
+      "rbf_batch_backward(Tensor grad, Tensor? out, Tensor maxima, Tensor sums, Tensor x, Tensor "
+      "centers, Tensor scales, Tensor? log_weights, Tensor? weight, str kernel, str reduction, int "
+      "wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
+
   // CPU and float64 only. Adds featuresᵀ features to the upper triangle, and spoils the lower.
   m.def("add_gram(Tensor(a!) gram, Tensor features) -> ()");
 

@@ -132,6 +132,13 @@ struct Placement {
   }
 };
 
+inline void require_float32_or_64(const char* name, const Placement& placement) {
+  if (placement.type != ScalarType::Float && placement.type != ScalarType::Double) {
+    refuse(std::string(name) + " has dtype " + describe(placement.type) +
+           ", but must be float32 or float64");
+  }
+}
+
 inline void require_matrix(const char* name, const Tensor& tensor, const char* axes) {
   if (tensor.dim() != 2) {
     refuse(std::string(name) + " has shape " + describe(shape_of(tensor)) + ", but must be " +

@@ -34,6 +34,13 @@ def _dtype(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
+def check_floating(name: str, tensor: Tensor) -> None:
+    if tensor.dtype not in _FLOATS:
+        raise ValueError(
+            f"{name} has dtype {_dtype(tensor)}, but must be float16, bfloat16, float32 or float64"
+        )
+
+
 def check_like(name: str, tensor: Tensor, owner_name: str, owner: Tensor) -> None:
     if tensor.device != owner.device:
         raise ValueError(
@@ -67,10 +74,7 @@ def check_last_axis(name: str, shape: tuple[int, ...], size: int, what: str) -> 
 def check_pairs(x: Tensor, centers: Tensor, sigmas: Tensor | None) -> None:
     check_tensors(x=x, centers=centers)
     check_optional_tensors(sigmas=sigmas)
-    if x.dtype not in _FLOATS:
-        raise ValueError(
-            f"x has dtype {_dtype(x)}, but must be float16, bfloat16, float32 or float64"
-        )
+    check_floating("x", x)
     check_like("centers", centers, "x", x)
     check_matrix("centers", centers, "(centres, features)")
     if centers.shape[1] == 0:

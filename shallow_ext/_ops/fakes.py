@@ -16,6 +16,7 @@ _library = torch.library.Library("shallow_ext", "IMPL")
 _UPDATES = ("catch_up", "contrastive_update", "dense_update", "add_gram", "copy_transposed")
 _BACKWARD = (
     "rbf_backward",
+    "rbf_batch_backward",
     "rbf_directional",
     "rbf_linear_backward",
     "squared_distances_backward",
@@ -31,8 +32,9 @@ def _per_row(like: Tensor, columns: int, offsets: Tensor | None = None) -> Tenso
     return like.new_empty((*leading, columns))
 
 
-def _gradients(wanted: int, *inputs: Tensor) -> tuple[Tensor, ...]:
-    return tuple(t.new_empty(t.shape if wanted >> bit & 1 else 0) for bit, t in enumerate(inputs))
+def _gradients(wanted: int, *inputs: Any) -> tuple[Tensor, ...]:
+    shapes = (t.shape if t is not None and wanted >> bit & 1 else 0 for bit, t in enumerate(inputs))
+    return tuple(inputs[0].new_empty(shape) for shape in shapes)
 
 
 def _rbf(x: Tensor, centers: Tensor, sigmas: Tensor | None = None, *rest: Any) -> Tensor:
@@ -51,6 +53,14 @@ def _rbf_linear(
     return _per_row(x, weight.shape[0])
 
 
+def _rbf_batch(
+    x: Tensor, centers: Tensor, _: Tensor, __: Any, weight: Tensor | None, ___: str, reduction: str
+) -> tuple[Tensor, ...]:
+    columns = 1 if reduction == "logsumexp" else (centers if weight is None else weight).shape[1]
+    per_row = x.shape[0], 0 if reduction == "sum" else x.shape[1]
+    return _per_row(x, columns), x.new_empty(per_row), x.new_empty(per_row)
+
+
 def _hidden_pair(v: Tensor, offsets: Tensor | None, _: Any, W: Tensor, *rest: Any) -> Any:
     return _per_row(v, W.shape[0], offsets), _per_row(v, W.shape[0], offsets)
 
@@ -59,6 +69,8 @@ _FAKES: dict[Any, Any] = {
     ops.rbf: _rbf,
     ops.squared_distances: _rbf,
     ops.rbf_linear: _rbf_linear,
+    ops.rbf_batch: _rbf_batch,
+    ops.rbf_batch_backward: lambda *args: _gradients(args[-1], *args[4:9]),
     ops.rbf_backward: lambda *args: _gradients(args[-1], *args[1:4]),
     ops.rbf_directional: lambda *args: _gradients(args[-1], *args[1:4], args[0]),
     ops.squared_distances_backward: lambda *args: _gradients(args[-1], *args[1:3]),

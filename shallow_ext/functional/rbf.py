@@ -1,16 +1,30 @@
 """Radial basis functions, fused with the distances under them."""
 
+from typing import Any
+
 from torch import Tensor
 
 from shallow_ext import reference
-from shallow_ext._core.checks import check_optional_tensors, check_pairs, check_tensors
+from shallow_ext._core.checks import check_optional_tensors, check_tensors
+from shallow_ext._core.forms import is_plain
 from shallow_ext._core.library import use_kernels
-from shallow_ext._core.precision import widened, without_autocast
+from shallow_ext._core.precision import without_autocast
 from shallow_ext._ops import distances
-from shallow_ext._ops import rbf as fused
-from shallow_ext._ops.unfused import SCALED_DISTANCE
-from shallow_ext.reference.radial import KERNELS, Kernel, check_kernel
-from shallow_ext.reference.rbf import rbf_linear_over
+from shallow_ext._ops import rbf as plain
+from shallow_ext._ops.rbf_batch import rbf_batch
+from shallow_ext.reference.radial import KERNELS, Kernel
+from shallow_ext.reference.rbf import Sigmas, evaluate, reduction_for
+from shallow_ext.reference.rbf import rbf_batch as reference_batch
+
+
+def _any_form(x: Tensor, *arguments: Any) -> Tensor:
+    return evaluate(rbf_batch if use_kernels(x) else reference_batch, x, *arguments)
+
+
+def _has_own_operator(x: Tensor, centers: Tensor, sigmas: Sigmas, kernel: Kernel) -> bool:
+    """Those take strided and 16-bit tensors as they are."""
+    named = isinstance(kernel, str) and kernel in KERNELS
+    return named and is_plain(centers, sigmas) and use_kernels(x)
 
 
 @without_autocast
@@ -23,41 +37,62 @@ def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
 
 
 @without_autocast
-def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: Kernel = "gaussian") -> Tensor:
-    """A radial function of u = |x - centers[k]| / |sigmas[k]|, from (..., D) to (..., K).
+def rbf(
+    x: Tensor,
+    centers: Tensor,
+    sigmas: Sigmas,
+    kernel: Kernel = "gaussian",
+    *,
+    normalized: bool = False,
+    log_weights: Tensor | None = None,
+) -> Tensor:
+    """A radial function φ of u = |x - centers[k]| / |sigmas[k]|, from (..., D) to (..., K).
 
     `kernel` is one of `KERNELS`, or a callable that maps a tensor of u to one of values.
+    `sigmas` is a number or (K,); (K, D) or (1, D), per feature; or (K, D, D), lower triangles.
+    `normalized` gives the softmax over k of log φ + log_weights[k] in the place of φ.
+    `centers` of (B, K, D) pairs each item of x (B, N, D) with its own; `sigmas` then has a B too.
     """
-    check_tensors(x=x, centers=centers, sigmas=sigmas)
-    if not use_kernels(x):
-        return reference.rbf(x, centers, sigmas, kernel)
-    if isinstance(kernel, str) and kernel in KERNELS:
-        return fused.rbf(x, centers, sigmas, kernel)
-    check_pairs(x, centers, sigmas)
-    check_kernel(kernel)
-    assert callable(kernel)
-    u = fused.rbf(widened(x), widened(centers), widened(sigmas), SCALED_DISTANCE)
-    return kernel(u).to(x.dtype)
+    check_tensors(x=x, centers=centers)
+    if not normalized and log_weights is None and _has_own_operator(x, centers, sigmas, kernel):
+        return plain.rbf(x, centers, sigmas, kernel)  # type: ignore[arg-type]
+    return _any_form(x, centers, sigmas, kernel, reduction_for(normalized), log_weights)
 
 
 @without_autocast
 def rbf_linear(
     x: Tensor,
     centers: Tensor,
-    sigmas: Tensor,
+    sigmas: Sigmas,
     weight: Tensor,
     bias: Tensor | None = None,
     kernel: Kernel = "gaussian",
+    *,
+    normalized: bool = False,
+    log_weights: Tensor | None = None,
 ) -> Tensor:
-    """`linear(rbf(x, centers, sigmas, kernel), weight, bias)`, from (..., D) to (..., C).
+    """`linear(rbf(x, centers, sigmas, ...), weight, bias)`, from (..., D) to (..., C).
 
     The (..., K) activations are never stored, unless `kernel` is a callable or a gradient is taken
     with `create_graph=True`.
     """
-    check_tensors(x=x, centers=centers, sigmas=sigmas, weight=weight)
+    check_tensors(x=x, centers=centers, weight=weight)
     check_optional_tensors(bias=bias)
-    if not use_kernels(x):
-        return reference.rbf_linear(x, centers, sigmas, weight, bias, kernel)
-    if isinstance(kernel, str) and kernel in KERNELS:
-        return fused.rbf_linear(x, centers, sigmas, weight, bias, kernel)
-    return rbf_linear_over(rbf, x, centers, sigmas, weight, bias, kernel)
+    if not normalized and log_weights is None and _has_own_operator(x, centers, sigmas, kernel):
+        return plain.rbf_linear(x, centers, sigmas, weight, bias, kernel)
+    reduction = reduction_for(normalized)
+    return _any_form(x, centers, sigmas, kernel, reduction, log_weights, weight, bias)
+
+
+@without_autocast
+def rbf_logsumexp(
+    x: Tensor,
+    centers: Tensor,
+    sigmas: Sigmas,
+    kernel: Kernel = "gaussian",
+    *,
+    log_weights: Tensor | None = None,
+) -> Tensor:
+    """log Σ φ exp(log_weights[k]) over the centres, from (..., D) to (...). See `rbf`."""
+    check_tensors(x=x)
+    return _any_form(x, centers, sigmas, kernel, "logsumexp", log_weights)

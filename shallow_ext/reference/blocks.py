@@ -13,14 +13,13 @@ BLOCK = 2**23  # differences held at once
 
 
 def in_blocks(function: Callable[..., Tensor], x: Tensor, centers: Tensor, *rest: object) -> Tensor:
-    """function(x, centers, *rest), which treats each row alone."""
+    """function(x, centers, *rest), which treats each row of x (..., N, D) alone."""
     if is_recording():  # a graph must serve any number of rows
         return function(x, centers, *rest)
     step = max(BLOCK // max(centers.numel(), 1), 1)
-    if x.numel() <= step * centers.shape[1]:
+    if x.shape[-2] <= step:
         return function(x, centers, *rest)
     if torch.is_grad_enabled() and not under_transform():
         # Or the graph would keep every block's differences.
         function = partial(checkpoint, function, use_reentrant=False, preserve_rng_state=False)
-    parts = [function(rows, centers, *rest) for rows in x.flatten(0, -2).split(step)]
-    return torch.cat(parts).unflatten(0, x.shape[:-1])
+    return torch.cat([function(rows, centers, *rest) for rows in x.split(step, -2)], -2)

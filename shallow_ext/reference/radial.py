@@ -9,8 +9,17 @@ from torch import Tensor
 
 Kernel = str | Callable[[Tensor], Tensor]
 _OfTensor = Callable[[Tensor], Tensor]
+_Formula = Callable[[Tensor, Tensor], Tensor]  # of squared distances and widths
 
 _FAR = 4096.0  # exp(-u) is 0 here even in float64, and u² * 0 is not yet NaN
+
+
+class RadialFunction(NamedTuple):
+    formula: _Formula
+    logarithm: _Formula | None = None  # if it is never negative, and decays
+    definite: bool = False  # whether its matrix is positive definite, in any dimension
+    # Starting widths are times this. Set it only if it would be far narrower than a Gaussian.
+    breadth: float = 1.0
 
 
 def _root(squared: Tensor) -> Tensor:
@@ -19,7 +28,7 @@ def _root(squared: Tensor) -> Tensor:
     return squared.masked_fill(at_zero, 1).sqrt().masked_fill(at_zero, 0)
 
 
-def _inv_sigma(sigmas: Tensor) -> Tensor:
+def inv_sigma(sigmas: Tensor) -> Tensor:
     """1 / |sigma|, held low enough that its square is finite. For the decaying functions."""
     return sigmas.abs().clamp_min(torch.finfo(sigmas.dtype).tiny ** 0.45).reciprocal()
 
@@ -37,20 +46,31 @@ def _polynomial(coefficients: Sequence[float], s: Tensor) -> Tensor:
 
 
 def _with_series(
-    d2: Tensor, inv_sigma: Tensor, formula: _OfTensor, series: Sequence[float], below: float
+    d2: Tensor, inverse: Tensor, formula: _OfTensor, series: Sequence[float], below: float
 ) -> Tensor:
     """formula(u), or near the centre its series in u, which has no linear term.
 
     Derivatives of the formula cancel there, and at 0 the root hides them all. The series' even
     powers come straight from d2, so the derivatives that exist take their true values.
     """
-    u = _root(d2) * inv_sigma
-    u2 = (d2 * inv_sigma.square()).clamp_max(2 * below**2)
+    u = _root(d2) * inverse
+    u2 = (d2 * inverse.square()).clamp_max(2 * below**2)
     odd = u.clamp_max(2 * below) * u2 * _polynomial(series[3::2], u2)
     return torch.where(u < below, _polynomial(series[::2], u2) + odd, formula(u.clamp_max(_FAR)))
 
 
-def _matern(order: float, factor: Sequence[float]) -> Callable[[Tensor, Tensor], Tensor]:
+def _logarithm(formula: _Formula, far: _OfTensor) -> _Formula:
+    """That of the formula near the centre, where its derivatives are right, and else far(u)."""
+
+    def logarithm(d2: Tensor, sigmas: Tensor) -> Tensor:
+        u = _root(d2) * inv_sigma(sigmas)
+        near = u < 0.5
+        return torch.where(near, formula(d2.where(near, 0), sigmas).log(), far(u))
+
+    return logarithm
+
+
+def _matern(order: float, factor: Sequence[float]) -> RadialFunction:
     """A polynomial in a = √order u, times exp(-a)."""
     series = [
         sum(c * (-1) ** (n - i) / math.factorial(n - i) for i, c in enumerate(factor[: n + 1]))
@@ -62,16 +82,37 @@ def _matern(order: float, factor: Sequence[float]) -> Callable[[Tensor, Tensor],
 
     def matern(d2: Tensor, sigmas: Tensor) -> Tensor:
         below = 0.05 if d2.dtype == torch.float64 else 0.5
-        return _with_series(d2, order**0.5 * _inv_sigma(sigmas), formula, series, below)
+        return _with_series(d2, order**0.5 * inv_sigma(sigmas), formula, series, below)
 
-    return matern
+    def log_far(u: Tensor) -> Tensor:
+        return _polynomial(factor, (order**0.5 * u).clamp_max(1e18)).log() - order**0.5 * u
+
+    return RadialFunction(matern, _logarithm(matern, log_far), definite=True)
 
 
 def _wendland(d2: Tensor, sigmas: Tensor) -> Tensor:
     def formula(u: Tensor) -> Tensor:
         return (1 - u).clamp_min(0) ** 4 * (4 * u + 1)
 
-    return _with_series(d2, _inv_sigma(sigmas), formula, (1, 0, -10, 20, -15, 4), 0.25)
+    return _with_series(d2, inv_sigma(sigmas), formula, (1, 0, -10, 20, -15, 4), 0.25)
+
+
+def _log_wendland_far(u: Tensor) -> Tensor:
+    inside = u.masked_fill(u >= 1, 0)
+    return (4 * (-inside).log1p() + (4 * inside).log1p()).masked_fill(u >= 1, -torch.inf)
+
+
+def _exponential_of(logarithm: _Formula) -> RadialFunction:
+    return RadialFunction(lambda d2, sigmas: logarithm(d2, sigmas).exp(), logarithm, definite=True)
+
+
+def _quadric(power: float) -> RadialFunction:
+    """(1 + u²) to that negative power."""
+    return RadialFunction(
+        lambda d2, sigmas: (1 + _u2(d2, sigmas)) ** power,
+        lambda d2, sigmas: power * _u2(d2, sigmas).log1p(),
+        definite=True,
+    )
 
 
 def _multiquadric(d2: Tensor, sigmas: Tensor) -> Tensor:
@@ -91,47 +132,50 @@ def _linear(d2: Tensor, sigmas: Tensor) -> Tensor:
 
 
 def _u2(d2: Tensor, sigmas: Tensor) -> Tensor:
-    return d2 * _inv_sigma(sigmas).square()
-
-
-class RadialFunction(NamedTuple):
-    formula: Callable[[Tensor, Tensor], Tensor]  # of squared distances and widths
-    definite: bool = False  # whether its matrix is positive definite, in any dimension
-    breadth: float = 1.0  # the width at which it is about as broad as a Gaussian of width 1
+    return d2 * inv_sigma(sigmas).square()
 
 
 RADIAL_FUNCTIONS = {
-    "gaussian": RadialFunction(
-        lambda d2, s: (d2 * (-0.5 * _inv_sigma(s).square())).exp(), definite=True
-    ),
+    "gaussian": _exponential_of(lambda d2, sigmas: d2 * (-0.5 * inv_sigma(sigmas).square())),
     "linear": RadialFunction(_linear),
-    "inverse_quadratic": RadialFunction(lambda d2, s: (1 + _u2(d2, s)).reciprocal(), definite=True),
+    "inverse_quadratic": _quadric(-1),
     "multiquadric": RadialFunction(_multiquadric),
-    "inverse_multiquadric": RadialFunction(lambda d2, s: (1 + _u2(d2, s)).rsqrt(), definite=True),
-    "exponential": RadialFunction(lambda d2, s: (_root(d2) * -_inv_sigma(s)).exp(), definite=True),
-    "matern32": RadialFunction(_matern(3, (1, 1)), definite=True),
-    "matern52": RadialFunction(_matern(5, (1, 1, 1 / 3)), definite=True),
+    "inverse_multiquadric": _quadric(-0.5),
+    "exponential": _exponential_of(lambda d2, sigmas: _root(d2) * -inv_sigma(sigmas)),
+    "matern32": _matern(3, (1, 1)),
+    "matern52": _matern(5, (1, 1, 1 / 3)),
     "thin_plate": RadialFunction(_thin_plate),
-    "cubic": RadialFunction(lambda d2, s: _u(d2, s) ** 3),
-    "wendland": RadialFunction(_wendland, breadth=20**0.5),
+    "cubic": RadialFunction(lambda d2, sigmas: _u(d2, sigmas) ** 3),
+    "wendland": RadialFunction(
+        _wendland, _logarithm(_wendland, _log_wendland_far), breadth=20**0.5
+    ),
+    "quintic": RadialFunction(lambda d2, sigmas: _u(d2, sigmas) ** 5),
 }
 KERNELS = tuple(RADIAL_FUNCTIONS)
+_LOGARITHMS = {name: f.logarithm for name, f in RADIAL_FUNCTIONS.items() if f.logarithm}
 
 
 def breadth(kernel: Kernel) -> float:
     return RADIAL_FUNCTIONS[kernel].breadth if isinstance(kernel, str) else 1.0
 
 
-def check_kernel(kernel: Kernel) -> None:
+def check_kernel(kernel: Kernel, decaying: bool = False) -> None:
+    if decaying and not (isinstance(kernel, str) and kernel in _LOGARITHMS):
+        raise ValueError(
+            f"kernel is {kernel!r}, but normalising needs one that decays: {', '.join(_LOGARITHMS)}"
+        )
     if not callable(kernel) and kernel not in KERNELS:
         raise ValueError(
             f"kernel is {kernel!r}, but must be one of {', '.join(KERNELS)}, or a callable"
         )
 
 
+def log_radial(d2: Tensor, sigmas: Tensor, kernel: str) -> Tensor:
+    return _LOGARITHMS[kernel](d2, sigmas)
+
+
 def radial(d2: Tensor, sigmas: Tensor, kernel: Kernel) -> Tensor:
-    """The radial function at squared distances `d2` (..., K), for widths `sigmas` (K,)."""
-    check_kernel(kernel)
+    """The radial function at squared distances `d2` (..., K), for widths that broadcast."""
     if isinstance(kernel, str):
         return RADIAL_FUNCTIONS[kernel].formula(d2, sigmas)
-    return kernel(_root(d2) * _inv_sigma(sigmas))
+    return kernel(_root(d2) * inv_sigma(sigmas))

@@ -6,6 +6,7 @@ import torch
 from emulation.build import CSRC
 
 RADIALS = re.findall(r"\bX\((\w+)\)", (CSRC / "common/rbf/radial.h").read_text("utf-8"))
+REDUCTIONS = ("sum", "softmax", "logsumexp")
 STORAGE = {torch.float32: 0, torch.float64: 0, torch.float16: 1, torch.bfloat16: 2}
 HIDDEN_DRAW, CHAIN = 1, 2  # ChainGoal
 KEY = 0x0123456789ABCDEF
@@ -19,9 +20,14 @@ def _packed(*tensors):
     return [None if tensor is None else tensor.contiguous() for tensor in tensors]
 
 
+def _strided(grad):
+    last = sum((size - 1) * step for size, step in zip(grad.shape, grad.stride(), strict=True))
+    return grad.as_strided((last + 1,), (1,)), *grad.stride()
+
+
 def pairs(x, centers, sigmas, kernel, distances=None):
     arrays = _packed(x, centers, sigmas, distances)
-    return len(x), *centers.shape, *arrays, RADIALS.index(kernel)
+    return len(x), *centers.shape, *arrays, RADIALS.index(kernel), 0
 
 
 def _gradients(inputs, wanted):
@@ -40,8 +46,7 @@ def rbf(gpu, x, centers, sigmas, kernel="gaussian", distances=None, storage=None
 
 def rbf_backward(gpu, grad, x, centers, sigmas, kernel="gaussian", distances=None, wanted=7):
     grads = _gradients((x, centers, sigmas), wanted)
-    last = sum((size - 1) * step for size, step in zip(grad.shape, grad.stride(), strict=True))
-    strided = grad.as_strided((last + 1,), (1,)), *grad.stride(), STORAGE[grad.dtype]
+    strided = *_strided(grad), STORAGE[grad.dtype]
     inputs = pairs(x, centers, sigmas, kernel, distances)
     gpu.call("RbfBackward", x.dtype, *inputs, *strided, *grads)
     return grads
@@ -59,6 +64,24 @@ def rbf_linear_backward(gpu, grad, x, centers, sigmas, weight, kernel="gaussian"
     inputs = pairs(x, centers, sigmas, kernel)
     gpu.call("RbfLinearBackward", x.dtype, *inputs, len(weight), *_packed(weight, grad), *grads)
     return grads
+
+
+def _batch(x, centers, scales, log_weights, weight, kernel, reduction):
+    sizes = *x.shape[:2], *centers.shape[1:]
+    points = *_packed(x, centers, scales), None, RADIALS.index(kernel), scales.dim() - 2
+    outputs = 0 if weight is None else weight.shape[1]
+    rest = REDUCTIONS.index(reduction), *_packed(log_weights), outputs, *_packed(weight)
+    return *sizes, *points, *rest
+
+
+def rbf_batch(gpu, inputs, kernel, reduction, grad, wanted=31):
+    """The result, and its gradients in (x, centers, scales, log_weights, weight)."""
+    batch, out = _batch(*inputs, kernel, reduction), poisoned(grad.shape, grad.dtype)
+    per_row = [poisoned(grad.shape[:2], grad.dtype, reduction != "sum") for _ in range(2)]
+    gpu.call("RbfBatchForward", grad.dtype, *batch, out, *per_row)
+    grads = _gradients(inputs, wanted)
+    gpu.call("RbfBatchBackward", grad.dtype, *batch, out, *per_row, *_strided(grad), *grads)
+    return out, grads
 
 
 def dense(v):

@@ -17,6 +17,8 @@ OPERATIONS = [
     "RbfBackward",
     "RbfLinearForward",
     "RbfLinearBackward",
+    "RbfBatchForward",
+    "RbfBatchBackward",
     "Chain",
     "VisibleDraw",
     "CatchUp",

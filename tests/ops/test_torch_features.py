@@ -40,6 +40,7 @@ def test_opcheck(device):
     rows, h = (rated.values, rated.offsets, rated.items), torch.rand(4, 3, device=device)
     velocities = [torch.rand_like(t) for t in (W, a, b)]
     state = [W, a, b], velocities, rated.items.new_zeros(6), 2, 0.9, 0.01
+    items = [tensor[None].clone().requires_grad_() for tensor in plain]
     cpu_only = [
         (ops.rbf_directional, (x.new_ones(6, 5), x, c, s, "cubic", x, c, None, None, 11)),
         (ops.hidden_logits, (*rows, W, a, W, -1.0)),
@@ -52,6 +53,9 @@ def test_opcheck(device):
         (ops.rbf_linear, (*leaves, "cubic")),
         (ops.rbf_linear, (*leaves[:4], None, "cubic")),
         (ops.squared_distances, leaves[:2]),
+        (ops.rbf_batch, (*items[:3], None, None, "cubic", "sum")),
+        (ops.rbf_batch, (*items[:3], items[2], items[3], "matern32", "softmax")),
+        (ops.rbf_batch, (*items[:2], items[1], None, None, "gaussian", "logsumexp")),
         (ops.rbf_backward, (x.new_ones(6, 5), x, c, s, "gaussian", None, 5)),
         (ops.rbf_linear_backward, (bias.expand(6, 2), x, c, s, w, "linear", 10)),
         *(cpu_only if device == "cpu" else []),

@@ -14,6 +14,7 @@ FORMULAS = {
     "thin_plate": lambda u: u * u * math.log(u) if u else 0,
     "cubic": lambda u: u**3,
     "wendland": lambda u: max(1 - u, 0) ** 4 * (4 * u + 1),
+    "quintic": lambda u: u**5,
 }
 # The second derivative in u at 0.
 CURVATURES = {
@@ -25,6 +26,7 @@ CURVATURES = {
     "matern52": -5 / 3,
     "wendland": -20,
     "cubic": 0,
+    "quintic": 0,
     # These do not exist, and are documented as 0.
     "linear": 0,
     "exponential": 0,

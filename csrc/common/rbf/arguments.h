@@ -15,6 +15,9 @@ constexpr int kMostTangents = 4;
 // How a rows × centres matrix is stored. The 16-bit forms occur only with T = float.
 enum class Storage { native, float16, bfloat16 };
 
+enum class Metric { isotropic, diagonal, triangular };  // see metrics.h
+enum class Reduction { sum, softmax, logsumexp };       // see reductions.h
+
 // Every row of x paired with every centre.
 template <class T>
 struct Pairs {
@@ -24,6 +27,8 @@ struct Pairs {
   const T* sigmas;     // centers; null for squared_distance
   const T* distances;  // rows × centers squared distances if already known, else null
   Radial radial;
+  Metric metric =
+      Metric::isotropic;  // the others, whose `sigmas` hold A, occur only in an RbfBatch
 };
 
 // Gradients that are not wanted are null.
@@ -67,6 +72,41 @@ struct RbfLinearBackward {
   const T* grad_out;  // rows × outputs
   PairGradients<T> grads;
   T* grad_weight;  // outputs × centers, or null
+};
+
+// Any metric and reduction, for one or more items. Every array has the items along a first axis.
+template <class T>
+struct RbfBatch {
+  int64_t items;
+  Pairs<T> pairs;
+  Reduction reduction;
+  const T* log_weights;  // centers, or null for zeros
+  int64_t outputs;       // 0 if there is no output layer
+  const T* weight;       // outputs × centers
+
+  SHALLOW_INLINE bool normalizes() const { return reduction != Reduction::sum; }
+  // Whether the result has a number for each pair.
+  SHALLOW_INLINE bool keeps_pairs() const { return !outputs && reduction != Reduction::logsumexp; }
+  SHALLOW_INLINE int64_t columns() const {
+    return keeps_pairs() ? pairs.num_centers : outputs ? outputs : 1;
+  }
+};
+
+template <class T>
+struct RbfBatchForward {
+  RbfBatch<T> batch;
+  T* out;            // rows × columns()
+  T *maxima, *sums;  // rows, if it normalizes
+};
+
+template <class T>
+struct RbfBatchBackward {
+  RbfBatch<T> batch;
+  const T *out, *maxima, *sums;  // from the forward pass, if it normalizes
+  const T* grad_out;             // shaped like `out`, but strided
+  int64_t item_stride, row_stride, column_stride;
+  PairGradients<T> grads;
+  T *grad_log_weights, *grad_weight;
 };
 
 }  // namespace shallow_ext

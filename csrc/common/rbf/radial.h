@@ -11,13 +11,13 @@
 #include "common/rbf/radial/wendland.h"
 
 // Each has a twin in shallow_ext/reference/radial.py.
-#define SHALLOW_RADIAL_FUNCTIONS(X)                                                     \
-  X(gaussian)                                                                           \
-  X(linear)                                                                             \
-  X(inverse_quadratic)                                                                  \
-  X(multiquadric)                                                                       \
-  X(inverse_multiquadric) X(exponential) X(matern32) X(matern52) X(thin_plate) X(cubic) \
-      X(wendland)
+#define SHALLOW_RADIAL_FUNCTIONS(X) \
+  X(gaussian)                       \
+  X(linear)                         \
+  X(inverse_quadratic)              \
+  X(multiquadric)                   \
+  X(inverse_multiquadric)           \
+  X(exponential) X(matern32) X(matern52) X(thin_plate) X(cubic) X(wendland) X(quintic)
 #define SHALLOW_RADIALS(X) SHALLOW_RADIAL_FUNCTIONS(X) X(squared_distance) X(scaled_distance)
 
 namespace shallow_ext {
@@ -55,6 +55,19 @@ SHALLOW_INLINE bool has_tail(Radial radial) {
 }
 
 SHALLOW_INLINE bool uses_width(Radial radial) { return !has_tail<Tail::no_width>(radial); }
+
+// Whether the radial function takes a width from `sigmas`.
+template <class T>
+SHALLOW_INLINE bool has_sigma(const Pairs<T>& pairs) {
+  return pairs.metric == Metric::isotropic && uses_width(pairs.radial);
+}
+
+template <class Function>
+constexpr bool kDecays = Function::kTail == Tail::vanishes || Function::kTail == Tail::lingers;
+
+SHALLOW_INLINE bool decays(Radial radial) {
+  return has_tail<Tail::vanishes>(radial) || has_tail<Tail::lingers>(radial);
+}
 
 // On the centre the gradient is 0, but the coefficient may be infinite, and inf * 0 is NaN.
 template <class Function, class M, class V>

@@ -65,8 +65,18 @@ SHALLOW_INLINE void project_tile(PanelPoints<T> points, PanelPoints<T> tangents,
   }
 }
 
+// Gives each of `count` rows a lane. Spare lanes repeat the last, so they are finite wherever it
+// is.
 template <class T>
-class DirectPanel final : public Panel<T> {
+void by_lanes(Rows<const T> from, int64_t count, int64_t columns, Rows<T> to) {
+  transpose<T>(from, count, columns, to);
+  for (int64_t d = 0, rest = count % kLanes<T>; rest && d < columns; ++d) {
+    store_first(to[d] + count, splat(from[count - 1][d]), kLanes<T> - rest);
+  }
+}
+
+template <class T>
+class DirectPanel : public Panel<T> {
  public:
   static Tiling tiling(int64_t per_center, const Partition& partition) {
     const int64_t fitting = std::max<int64_t>(128 * 1024 / sizeof(T) / per_center / 64, 1) * 64;
@@ -86,13 +96,7 @@ class DirectPanel final : public Panel<T> {
 
   void begin_panel(const Block<T>& centers) override {
     centers_ = centers;
-    const int64_t count = centers.count, rest = count % kLanes<T>;
-    transpose<T>(centers.points, count, features_, centers_by_feature_);
-    // Spare lanes repeat the last centre, so they are finite wherever it is.
-    for (int64_t d = 0; rest && d < features_; ++d) {
-      store_first(centers_by_feature_[d] + count, splat(centers.points[count - 1][d]),
-                  kLanes<T> - rest);
-    }
+    by_lanes<T>(centers.points, centers.count, features_, centers_by_feature_);
     clear<T>(center_sums_, features_, center_sums_.pitch);
   }
 
@@ -137,7 +141,7 @@ class DirectPanel final : public Panel<T> {
                  Scaled<T>{-centers_.put.factor, centers_.put.add});
   }
 
- private:
+ protected:
   template <bool for_x, bool for_centers>
   SHALLOW_NOINLINE void add_gradients(Range columns, Rows<T> grad_coeffs) {
     const Rows<const T> x = rows_.points;

@@ -81,10 +81,10 @@ void both_gradients(const Block<T>& rows, const Block<T>& centers, ReadRows<T> g
 template <class T>
 class PairwisePanel final : public Panel<T> {
  public:
-  static Tiling tiling(const Partition& partition) {
+  static Tiling tiling(const Partition& partition, bool may_pack) {
     const int64_t panel = std::min<int64_t>(64, partition.width());
     return {panel, std::min<int64_t>(4 * kStripRows, partition.height()), panel,
-            partition.center_parts == 1 && panel < kLanes<T>};
+            may_pack && partition.center_parts == 1 && panel < kLanes<T>};
   }
 
   PairwisePanel(PanelNeeds needs, Tiling) : features_(needs.features) {}

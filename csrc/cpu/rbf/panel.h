@@ -20,14 +20,15 @@ struct Block {
 // What a panel is asked to find.
 struct PanelNeeds {
   int64_t features;
-  bool distances, grad_x, grad_centers;
+  bool distances, grad_x, grad_centers;  // the last is also for the gradient in a metric's A
 
   bool point_gradients() const { return grad_x || grad_centers; }
 
   template <class T>
   static PanelNeeds of(const Pairs<T>& pairs, const StoredTensors& stored, PairGradients<T> grads) {
     return {pairs.features, !pairs.distances, grads.x || stored.grad_x.data,
-            grads.centers || stored.grad_centers.data};
+            grads.centers || stored.grad_centers.data ||
+                (grads.sigmas && pairs.metric != Metric::isotropic)};
   }
 };
 
@@ -46,6 +47,8 @@ class Panel {
   // These two complete the blocks' gradients, and are called only if those are wanted.
   virtual void end_rows() {}
   virtual void end_panel() {}
+  // Writes the gradient in the metric's A, if it has one, to that of all the centres.
+  virtual void write_metric_gradient(T*) const {}
 };
 
 struct Tile {

@@ -29,9 +29,9 @@ struct WriteValues : Stage<T> {
                   first = strip.rows.begin * pitch + strip.centers.begin;
     if (args.storage == Storage::native) {
       const Rows<T> out{static_cast<T*>(args.out) + first, pitch};
-      strip.widths.values(rows, strip.columns, strip.tile, out, true);
+      strip.widths.values(strip.rows, strip.columns, strip.tile, out, true);
     } else if constexpr (sizeof(T) == 4) {
-      strip.widths.values(rows, strip.columns, strip.tile, strip.tile);
+      strip.widths.values(strip.rows, strip.columns, strip.tile, strip.tile);
       const Rows<uint16_t> out{static_cast<uint16_t*>(args.out) + first, pitch};
       narrow_block(strip.tile, rows, columns, args.storage, out);
     }
@@ -39,8 +39,9 @@ struct WriteValues : Stage<T> {
 };
 
 template <class T>
-void rbf_forward(const RbfForward<T>& args, const StoredTensors& stored) {
-  Sweep<T>(args.pairs, stored, 0, false).run([&] { return WriteValues<T>(args); });
+void rbf_forward(const RbfForward<T>& args, const StoredTensors& stored,
+                 const Normalizer<T>* normalizer) {
+  Sweep<T>(args.pairs, stored, 0, false, normalizer).run([&] { return WriteValues<T>(args); });
 }
 
 template <class T>
@@ -51,15 +52,16 @@ struct ReadGradient : Stage<T> {
       : grad(matrix, tiling.strip_rows(), tiling.tile_columns, tiling.packed) {}
 
   void take(const Strip<T>& strip) const override {
-    strip.widths.differentiate(strip.rows.count, strip.columns, grad(strip.rows, strip.centers),
+    strip.widths.differentiate(strip.rows, strip.columns, grad(strip.rows, strip.centers),
                                strip.tile, {}, grad.in_place());
   }
 };
 
 template <class T>
-void rbf_backward(const RbfBackward<T>& args, const StoredTensors& stored) {
+void rbf_backward(const RbfBackward<T>& args, const StoredTensors& stored,
+                  const Normalizer<T>* normalizer) {
   const StoredMatrix grad{args.grad_out, args.row_stride, args.column_stride, args.storage};
-  const Sweep<T> sweep(args.pairs, stored, 0, true, args.grads);
+  const Sweep<T> sweep(args.pairs, stored, 0, true, normalizer, args.grads);
   sweep.run([&] { return ReadGradient<T>(grad, sweep.tiling()); });
 }
 

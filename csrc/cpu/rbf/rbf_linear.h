@@ -26,8 +26,9 @@ class ApplyOutputLayer : public Stage<T> {
     const int64_t rows = strip.rows.count, columns = strip.columns.count, outputs = args_.outputs;
     const Rows<T> out = out_.open(strip.part.center_part, strip.rows, {0, outputs});
     const Rows<const T> bias{strip.part.center_part ? nullptr : args_.bias, 0};
-    const Rows<const T> start = strip.centers.begin == strip.part.centers.begin ? bias : out;
-    strip.widths.values(rows, strip.columns, strip.tile, strip.tile);
+    const bool is_first = strip.centers.begin == strip.part.centers.begin;
+    const Rows<const T> start = is_first ? bias : out;
+    activate(strip, out, is_first);
     if (by_center_.data) {
       multiply<Term::product, T>(by_rows(strip.tile), by_center_.at(strip.columns.begin, 0), out,
                                  rows, outputs, columns, start);
@@ -38,7 +39,12 @@ class ApplyOutputLayer : public Stage<T> {
     out_.close(strip.rows, {0, outputs});
   }
 
- private:
+ protected:
+  // Turns the strip's distances into activations. Unless `is_first`, `out` holds earlier sums.
+  virtual void activate(const Strip<T>& strip, Rows<T>, bool) const {
+    strip.widths.values(strip.rows, strip.columns, strip.tile, strip.tile);
+  }
+
   Rows<const T> weight() const { return {args_.weight, args_.pairs.num_centers}; }
 
   const RbfLinearForward<T>& args_;
@@ -48,7 +54,7 @@ class ApplyOutputLayer : public Stage<T> {
 
 template <class T>
 void rbf_linear_forward(const RbfLinearForward<T>& args, const StoredTensors& stored) {
-  const Sweep<T> sweep(args.pairs, stored, args.outputs, false);
+  const Sweep<T> sweep(args.pairs, stored, args.outputs, false, nullptr);
   const BlockSums<T> out(args.out, stored.out, args.pairs.rows, args.outputs,
                          sweep.partition.center_parts,
                          sweep.tiling().tile_columns >= args.pairs.num_centers);
@@ -65,7 +71,7 @@ class DifferentiateOutputLayer : public Stage<T> {
       : args_(args),
         grad_out_(grad_out, sweep.tiling().strip_rows(), args.outputs),
         grad_weight_(grad_weight),
-        differentiates_(sweep.needs.point_gradients() || args.grads.sigmas),
+        differentiates_(sweep.differentiates()),
         copies_(sweep.partition.height() > 4 * kStripRows),
         weights_(copies_ ? args.outputs : 0, sweep.tiling().panel),
         weight_sums_(copies_ && args.grad_weight ? args.outputs : 0, sweep.tiling().panel),
@@ -84,9 +90,9 @@ class DifferentiateOutputLayer : public Stage<T> {
           copies_ ? weights_.at(0, strip.columns.begin) : weight().at(0, strip.centers.begin);
       // The strip holds the gradient of the activations, and then the activations.
       multiply<Term::product, T>(by_rows(grad_out), weights, strip_, rows, columns, outputs);
-      strip.widths.differentiate(rows, strip.columns, strip_, strip.tile, strip_);
+      strip.widths.differentiate(strip.rows, strip.columns, strip_, strip.tile, strip_);
     } else {
-      strip.widths.values(rows, strip.columns, strip.tile, strip_);
+      strip.widths.values(strip.rows, strip.columns, strip.tile, strip_);
     }
     if (!args_.grad_weight) return;
     const Rows<T> sums = copies_ ? weight_sums_.at(0, strip.columns.begin)
@@ -114,8 +120,9 @@ class DifferentiateOutputLayer : public Stage<T> {
 };
 
 template <class T>
-void rbf_linear_backward(const RbfLinearBackward<T>& args, const StoredTensors& stored) {
-  const Sweep<T> sweep(args.pairs, stored, args.outputs, true, args.grads);
+void rbf_linear_backward(const RbfLinearBackward<T>& args, const StoredTensors& stored,
+                         const Normalizer<T>* normalizer) {
+  const Sweep<T> sweep(args.pairs, stored, args.outputs, true, normalizer, args.grads);
   const PartialSums<T> grad_weight(args.grad_weight, args.outputs, args.pairs.num_centers,
                                    sweep.partition.row_parts);
   sweep.run([&] { return DifferentiateOutputLayer<T>(args, stored.grad_out, grad_weight, sweep); });

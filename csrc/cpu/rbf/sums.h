@@ -100,24 +100,26 @@ class BlockSums {
   const PartialSums<T> sums_;
 };
 
-// The three gradients of a job that goes through its parts panel by panel.
+// The gradients of a job that goes through its parts panel by panel.
 template <class T>
 struct PairSums {
   const BlockSums<T> x, centers;
-  const PartialSums<T> sigmas;
+  const PartialSums<T> sigmas, log_weights;
 
   PairSums(const Pairs<T>& pairs, const StoredTensors& stored, PairGradients<T> grads,
-           const Partition& partition, Tiling tiling)
+           const Partition& partition, Tiling tiling, T* grad_log_weights = nullptr)
       : x(grads.x, stored.grad_x, pairs.rows, pairs.features, partition.center_parts,
           tiling.panel >= pairs.num_centers),
         centers(grads.centers, stored.grad_centers, pairs.num_centers, pairs.features,
                 partition.row_parts, true),
-        sigmas(grads.sigmas, 1, pairs.num_centers, partition.row_parts) {}
+        sigmas(grads.sigmas, 1, pairs.num_centers * widths_per_center(pairs), partition.row_parts),
+        log_weights(grad_log_weights, 1, pairs.num_centers, partition.row_parts) {}
 
   void combine() const {
     x.combine();
     centers.combine();
     sigmas.combine();
+    log_weights.combine();
   }
 };
 

@@ -5,8 +5,9 @@
 #include "cpu/rbf/method.h"
 #include "cpu/rbf/pairwise_panel.h"
 #include "cpu/rbf/product_panel.h"
+#include "cpu/rbf/softmax.h"
 #include "cpu/rbf/tall_panel.h"
-#include "cpu/rbf/widths.h"
+#include "cpu/rbf/whitened_panel.h"
 
 namespace shallow_ext::cpu {
 namespace {
@@ -36,14 +37,16 @@ class Sweep {
   const PanelNeeds needs;
   const Partition partition;
 
-  // `outputs` is the width of a fused output layer, or 0.
+  // `outputs` is the width of a fused output layer, or 0. Without a `normalizer`, the reduction is
+  // `Sum`.
   Sweep(const Pairs<T>& pairs, const StoredTensors& stored, int64_t outputs, bool backward,
-        const PairGradients<T>& grads = {})
+        const Normalizer<T>* normalizer, const PairGradients<T>& grads = {})
       : needs(PanelNeeds::of(pairs, stored, grads)),
-        partition(pairs, outputs, backward, needs.grad_x || (outputs && !backward)),
+        partition(pairs, outputs, backward, needs.grad_x || ((outputs || normalizer) && !backward)),
         pairs_(pairs),
         stored_(stored),
         outputs_(outputs),
+        normalizer_(normalizer),
         grads_(grads),
         // The gradient of a squared distance does not depend on the distance.
         ignores_distances_(backward && pairs.radial == Radial::squared_distance),
@@ -53,6 +56,11 @@ class Sweep {
         kept_coeffs_(method_ == Method::by_features ? pairs.rows : 0, pairs.num_centers) {}
 
   Tiling tiling() const { return tiling_; }
+  // Whether any gradient but an output layer's is wanted.
+  bool differentiates() const {
+    return needs.point_gradients() || grads_.sigmas ||
+           (normalizer_ && normalizer_->grad_log_weights);
+  }
 
   // `make_stage()` is called once on each thread.
   template <class MakeStage>
@@ -61,7 +69,8 @@ class Sweep {
     const bool later = kept_coeffs_.data;
     const PairSums<T> sums(pairs_, later ? StoredTensors{} : stored_,
                            later ? PairGradients<T>{nullptr, nullptr, grads_.sigmas} : grads_,
-                           partition, tiling_);
+                           partition, tiling_,
+                           normalizer_ ? normalizer_->grad_log_weights : nullptr);
     run_workers(partition.threads, partition.count(),
                 [&](TaskQueue& queue) { work(queue, sums, make_stage()); });
     sums.combine();
@@ -76,7 +85,7 @@ class Sweep {
     const PairSums<T>& sums;
     const Stage<T>& stage;
     Panel<T>& panel;
-    PanelWidths<T> widths;
+    PanelWidths<T>& widths;
     Scratch<T> scratch;
 
     void begin_panel(const Part&, Range centers) {
@@ -100,38 +109,48 @@ class Sweep {
     }
 
     void end_panel(const Part& part, Range centers) const {
-      if (sweep.grads_.sigmas) widths.end_panel(centers, sums.sigmas[part.row_part].data);
+      T* const grad_sigmas = sums.sigmas[part.row_part].data;
+      widths.end_panel(part, centers,
+                       sweep.pairs_.metric == Metric::isotropic ? grad_sigmas : nullptr);
+      if (grad_sigmas) panel.write_metric_gradient(grad_sigmas);
       stage.end_panel(part, centers);
     }
   };
 
   Method choose_method() {
-    if (product_form_pays(pairs_, needs)) {
-      if (origin_.emplace(pairs_, stored_).suits()) return Method::product;
-    }
-    return exact_method(pairs_, needs, partition);
+    if (pairs_.metric != Metric::isotropic) return Method::direct;
+    // All passes of a softmax must find the same bits, so all choose as a forward pass does.
+    const PanelNeeds asked = normalizer_ ? PanelNeeds{pairs_.features, true, false, false} : needs;
+    if (product_form_pays(pairs_, asked) && origin_.emplace(pairs_, stored_).suits())
+      return Method::product;
+    const Method method = exact_method(pairs_, asked, partition);
+    return normalizer_ && method == Method::tall ? Method::direct : method;
   }
 
   Tiling choose_tiling() const {
-    const int64_t per_center = pairs_.features + outputs_ + 2;
+    const int64_t per_center = pairs_.features + outputs_ + 1 + widths_per_center(pairs_);
     if (method_ == Method::direct) return DirectPanel<T>::tiling(per_center, partition);
     if (method_ == Method::tall) return TallPanel<T>::tiling(per_center, partition);
     if (method_ == Method::product) return ProductPanel<T>::tiling(partition);
-    return PairwisePanel<T>::tiling(partition);
+    return PairwisePanel<T>::tiling(partition, !normalizer_);
   }
 
   SHALLOW_NOINLINE void work(TaskQueue& queue, const PairSums<T>& sums,
                              const Stage<T>& stage) const {
-    const auto with = [&](Panel<T>&& panel) {
+    const auto with_both = [&](Panel<T>& panel, PanelWidths<T>&& widths) SHALLOW_NOINLINE {
       const PanelLoop<T> loop(pairs_, stored_, sums, tiling_, scale_);
-      Worker worker{*this,
-                    sums,
-                    stage,
-                    panel,
-                    {pairs_, tiling_, scale_},
-                    {tiling_.tile_rows, tiling_.tile_columns, tiling_.packed}};
+      Worker worker{*this, sums,   stage,
+                    panel, widths, {tiling_.tile_rows, tiling_.tile_columns, tiling_.packed}};
       for (int64_t task; queue.take(task);) loop.run(partition[task], panel, worker);
     };
+    const auto with = [&](Panel<T>&& panel) {
+      if (!normalizer_) return with_both(panel, PanelWidths<T>(pairs_, tiling_, scale_));
+      with_both(panel, SoftmaxWidths<T>(pairs_, tiling_, scale_, *normalizer_, sums.log_weights));
+    };
+    if (pairs_.metric == Metric::diagonal)
+      return with(WhitenedPanel<T, Diagonal>(needs, tiling_, pairs_.sigmas));
+    if (pairs_.metric == Metric::triangular)
+      return with(WhitenedPanel<T, Triangular>(needs, tiling_, pairs_.sigmas));
     if (method_ == Method::direct) return with(DirectPanel<T>(needs, tiling_));
     if (method_ == Method::tall) return with(TallPanel<T>(needs, tiling_));
     if (method_ == Method::product) return with(ProductPanel<T>(needs, tiling_, origin_->data()));
@@ -178,6 +197,7 @@ class Sweep {
   const Pairs<T>& pairs_;
   const StoredTensors& stored_;
   const int64_t outputs_;
+  const Normalizer<T>* const normalizer_;
   const PairGradients<T> grads_;
   const bool ignores_distances_;
   const T scale_;

@@ -7,6 +7,7 @@
 namespace shallow_ext::cpu {
 namespace {
 
+// For the reduction `Sum`. softmax.h has the other.
 template <class T>
 class PanelWidths {
  public:
@@ -16,8 +17,8 @@ class PanelWidths {
         period_(tiling.packed ? std::lcm<int64_t>(pairs.num_centers, kLanes<T>) : 0),
         table_(kTableRows, std::max(tiling.panel, period_)) {}
 
-  void begin_panel(Range centers) {
-    const bool used = uses_width(pairs_.radial);
+  virtual void begin_panel(Range centers) {
+    const bool used = has_sigma(pairs_);
     const T* sigmas = used ? pairs_.sigmas + centers.begin : nullptr;
     if (used && period_) {
       T* repeated = table_[kSize];
@@ -41,10 +42,10 @@ class PanelWidths {
 
   // `out` need not be padded, and may be `distances`. In this and the next method, `streamed` says
   // that the matrix is the caller's large one, whose next strip is worth fetching meanwhile.
-  void values(int64_t rows, Range columns, Rows<const T> distances, Rows<T> out,
-              bool streamed = false) const {
-    if (!period_) return find_values(rows, columns, distances, out, streamed);
-    for_periods(rows, [&](int64_t at, int64_t periods, Range lanes) {
+  virtual void values(Range rows, Range columns, Rows<T> distances, Rows<T> out,
+                      bool streamed = false) const {
+    if (!period_) return find_values(rows.count, columns, distances, out, streamed);
+    for_periods(rows.count, [&](int64_t at, int64_t periods, Range lanes) {
       find_values(periods, lanes, {distances.data + at, period_}, {out.data + at, period_}, false);
     });
   }
@@ -52,16 +53,17 @@ class PanelWidths {
   // Replaces the distances in `tile` by coefficients times `grad`, and sums the gradients of the
   // widths. `grad` need not be padded. The values go to `values` unless that is null; it may be
   // `grad`.
-  void differentiate(int64_t rows, Range columns, Rows<const T> grad, Rows<T> tile, Rows<T> values,
-                     bool streamed = false) {
-    if (!period_) return find_coeffs(rows, columns, grad, tile, values, streamed);
-    for_periods(rows, [&](int64_t at, int64_t periods, Range lanes) {
+  virtual void differentiate(Range rows, Range columns, Rows<const T> grad, Rows<T> tile,
+                             Rows<T> values, bool streamed = false) {
+    if (!period_) return find_coeffs(rows.count, columns, grad, tile, values, streamed);
+    for_periods(rows.count, [&](int64_t at, int64_t periods, Range lanes) {
       find_coeffs(periods, lanes, {grad.data + at, period_}, {tile.data + at, period_},
                   {values.at(0, at).data, period_}, false);
     });
   }
 
-  void end_panel(Range centers, T* grad_sigmas) const {
+  virtual void end_panel(const Part&, Range centers, T* grad_sigmas) const {
+    if (!grad_sigmas) return;
     T* sums = table_[kGradient];
     for (int64_t j = period_ - 1; j >= centers.count; --j) sums[j - centers.count] += sums[j];
     const T* sigmas = pairs_.sigmas + centers.begin;
@@ -71,7 +73,7 @@ class PanelWidths {
     });
   }
 
- private:
+ protected:
   enum { kSize, kUncapped, kInvSigma, kGradient, kStripGradient, kTableRows };
 
   // Cuts `rows` packed rows into whole periods and a rest. Calls body(offset, rows, columns).
@@ -177,13 +179,13 @@ class PanelWidths {
 
 template <class T>
 T coeff_scale_of(const Pairs<T>& pairs) {
+  if (!has_sigma(pairs)) return 1;
   Vec<T> least = splat(kLargest<T>);
-  for_spans<T>(
-      uses_width(pairs.radial) ? pairs.num_centers : 0, [&](auto span) SHALLOW_INLINE_LAMBDA {
-        const Vec<T> sigma = lane_numbers<T>() < T(span.count) ? span.load(pairs.sigmas) : least;
-        const Vec<T> size = sigma < T(0) ? -sigma : sigma;
-        least = size < least ? size : least;
-      });
+  for_spans<T>(pairs.num_centers, [&](auto span) SHALLOW_INLINE_LAMBDA {
+    const Vec<T> sigma = lane_numbers<T>() < T(span.count) ? span.load(pairs.sigmas) : least;
+    const Vec<T> size = sigma < T(0) ? -sigma : sigma;
+    least = size < least ? size : least;
+  });
   T narrowest = least[0];
   for (int lane = 1; lane < kLanes<T>; ++lane) narrowest = std::min<T>(narrowest, least[lane]);
   return coeff_scale(pairs.radial, narrowest);

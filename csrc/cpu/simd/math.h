@@ -27,6 +27,7 @@ struct Math {
     return vector;
   }
 
+  static SHALLOW_INLINE V add(V a, V b) { return in_register(a) + in_register(b); }
   static SHALLOW_INLINE V reciprocal(V v) { return T(1) / v; }
 
   static SHALLOW_INLINE V sqrt(V v) {
@@ -65,8 +66,7 @@ struct Math {
     const V m = V(Unsigned(v) - (biased << kFractionBits) + one);
     const V exponent = V(biased + Unsigned(splat(kShifter))) - (kShifter + kBias);
     const V z = (m - T(1)) / (m + T(1));
-    return v < std::numeric_limits<T>::infinity() ? exponent * T(kLn2) + z * atanh_series<1>(z * z)
-                                                  : v;
+    return v < kInfinity<T> ? exponent * T(kLn2) + z * atanh_series<1>(z * z) : v;
   }
 
  private:

@@ -68,6 +68,8 @@ template <class V>
 SHALLOW_INLINE V in_register(V vector) {
 #ifdef __x86_64__
   asm("" : "+v"(vector));
+#elif defined(__aarch64__)
+  asm("" : "+w"(vector));
 #endif
   return vector;
 }
@@ -244,6 +246,18 @@ SHALLOW_INLINE Vec<T> sum_each(const Vec<T>* vectors) {
 template <class T>
 SHALLOW_INLINE T sum_lanes(Vec<T> vector) {
   return sum_each<T, 1>(&vector)[0];
+}
+
+// In every lane.
+template <class T, int size = 1>
+SHALLOW_INLINE Vec<T> highest_lane(Vec<T> vector) {
+  if constexpr (size == kLanes<T>) {
+    return vector;
+  } else {
+    Vec<T> other = vector;
+    swap_blocks<T, size>(vector, other);
+    return highest_lane<T, 2 * size>(vector > other ? vector : other);
+  }
 }
 
 // to[i] = the sum of vectors[i]. `to` is padded to whole vectors.

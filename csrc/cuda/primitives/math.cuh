@@ -15,6 +15,7 @@ struct Math<float> {
   using T = float;
   using V = float;
   static __device__ __forceinline__ V splat(T value) { return value; }
+  static __device__ __forceinline__ V add(V a, V b) { return __fadd_rn(a, b); }
   static __device__ __forceinline__ V exp2_negative(V value) { return ptx::exp2(value); }
   static __device__ __forceinline__ V log(V value) { return ptx::log2(value) * 0.69314718f; }
   static __device__ __forceinline__ V sqrt(V value) { return ptx::sqrt(value); }
@@ -27,6 +28,7 @@ struct Math<double> {
   using T = double;
   using V = double;
   static __device__ __forceinline__ V splat(T value) { return value; }
+  static __device__ __forceinline__ V add(V a, V b) { return __dadd_rn(a, b); }
   static __device__ __noinline__ V exp2_negative(V value) { return ::exp2(value); }
   static __device__ __noinline__ V log(V value) { return ::log(value); }
   static __device__ __noinline__ V sqrt(V value) { return ::sqrt(value); }

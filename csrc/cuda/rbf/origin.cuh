@@ -22,6 +22,11 @@ __device__ __forceinline__ T origin_at(const Matrix<const T>& centers, int64_t f
   return mean;
 }
 
+template <class T>
+struct WarpLeasts {
+  T of[kWarps];
+};
+
 // By a whole block, with room for a number from each warp.
 template <class T>
 __device__ __forceinline__ void find_coeff_scale(const Sigmas<T>& sigmas, T* shared, T* scale) {

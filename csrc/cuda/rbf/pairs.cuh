@@ -6,6 +6,9 @@
 
 namespace shallow_ext::cuda {
 
+// The side whose points a thread keeps, while those of the other pass by.
+enum class Own { rows, centers };
+
 template <class T>
 struct Sigmas {
   Radial radial;

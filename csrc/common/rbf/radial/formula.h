@@ -2,13 +2,16 @@
 //
 //   kTail                      how it behaves far from the centre
 //   point(d2, width)           its value and first derivatives at squared distance d2
-//   higher(d2, width, coeff)   its further derivatives, given `point`'s grad_coeff at a scale of 1
+//   log_point(d2, width)       the same of its logarithm, if it decays. The value adds only by
+//   M::add. higher(d2, width, coeff)   its further derivatives, given `point`'s grad_coeff at a
+//   scale of 1
 //
 // `M` supplies the arithmetic, and all of it passes NaN on:
 //   M::T, M::V           the scalar type, and the type that holds one or more of them
 //   M::splat(T)          T to V
 //   M::exp2_negative(V)  2^t for t <= 0, -inf included; exactly 1 at 0
-//   M::log(V)            for positive normal numbers
+//   M::log(V)            for positive normal numbers and infinity
+//   M::add(V, V)         never fused with a product, so that every kernel gets the same bits
 //   M::sqrt(V), M::reciprocal(V)
 //
 // Distances and widths range from 1e-15 to 1e15, so u² can leave float32's range while the result

@@ -52,5 +52,19 @@ struct cubic {
   }
 };
 
+// u⁵
+struct quintic {
+  static constexpr Tail kTail = Tail::grows;
+
+  SHALLOW_FORMULA Point<V> point(V d2, const Width<V>& w) {
+    const V u = exact_u<M>(d2, w), cube = u * u * u;
+    const V slope = T(5) * cube * w.inv_sigma;
+    return {cube * u * u, slope * (w.inv_sigma * w.scale), -slope * u * u};
+  }
+  SHALLOW_FORMULA Higher<V> higher(V d2, const Width<V>&, V coeff) {
+    return by_ratios<M>(per_d2<M>(d2), coeff, 1.5, -1);
+  }
+};
+
 }  // namespace
 }  // namespace shallow_ext::radials

@@ -6,6 +6,14 @@
 namespace shallow_ext::radials {
 namespace {
 
+// The logarithm of (1 + u²)^power.
+SHALLOW_FORMULA Point<V> log_of_power(V d2, const Width<V>& w, typename M::T power) {
+  const V u2 = d2 * w.inv_sigma * w.inv_sigma, base = M::add(u2, M::splat(1));
+  const V slope = 2 * power * M::reciprocal(base);
+  return {power * M::log(base), slope * (w.inv_sigma * w.scale) * w.inv_sigma,
+          -slope * u2 * w.inv_sigma};
+}
+
 // 1 / (1 + u²)
 struct inverse_quadratic {
   static constexpr Tail kTail = Tail::lingers;
@@ -16,6 +24,7 @@ struct inverse_quadratic {
     return {on_centre<M>(d2, 1, value), T(-2) * value * (t * w.scale),
             on_centre<M>(d2, 0, T(2) * (w.size * t) * (d2 * t))};
   }
+  SHALLOW_FORMULA Point<V> log_point(V d2, const Width<V>& w) { return log_of_power<M>(d2, w, -1); }
   SHALLOW_FORMULA Higher<V> higher(V d2, const Width<V>& w, V coeff) {
     return by_ratios<M>(T(1) / (w.size * w.size + d2), coeff, -2, -1);
   }
@@ -45,6 +54,9 @@ struct inverse_multiquadric {
     const V value = w.size * t;
     return {on_centre<M>(d2, 1, value), -value * (t * t * w.scale),
             on_centre<M>(d2, 0, d2 * t * t * t)};
+  }
+  SHALLOW_FORMULA Point<V> log_point(V d2, const Width<V>& w) {
+    return log_of_power<M>(d2, w, -0.5);
   }
   SHALLOW_FORMULA Higher<V> higher(V d2, const Width<V>& w, V coeff) {
     return by_ratios<M>(T(1) / (w.size * w.size + d2), coeff, -1.5, -1);

@@ -6,8 +6,6 @@
 namespace shallow_ext::cuda {
 namespace {
 
-enum class Own { rows, centers };
-
 // Σ grad_coeff (own - other) = own Σ grad_coeff - Σ grad_coeff other, on centred points. Close
 // pairs are left out of that, and added from their differences.
 template <int kFeatures>

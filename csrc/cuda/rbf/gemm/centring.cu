@@ -5,11 +5,6 @@
 namespace shallow_ext::cuda {
 namespace {
 
-template <class T>
-struct WarpLeasts {
-  T of[kWarps];
-};
-
 // A thread for each feature, and a last block for the coefficient scale.
 template <class T>
 __global__ void __launch_bounds__(kThreads) find_origin(Pairs<T> pairs, T* origin, T* coeff_scale) {

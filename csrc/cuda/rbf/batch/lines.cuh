@@ -1,0 +1,153 @@
+// The points of an RbfBatch, and all that goes with each, as lines: one for each feature, output
+// and so on, with a number for every point. A warp then reads its own points side by side, and four
+// of the others at a time.
+#pragma once
+
+#include "common/rbf/metrics.h"
+#include "common/rbf/reductions.h"
+#include "cuda/primitives/math.cuh"
+#include "cuda/rbf/origin.cuh"
+
+namespace shallow_ext::cuda {
+namespace {
+
+// Points of the other side that a thread takes at once.
+template <class T>
+constexpr int kRun = 64 / sizeof(T);
+
+// Both sides start with their features, and then the outputs: the weights of a centre, or the
+// gradient of a row. These follow.
+enum RowLine { kMaximum, kInverseSum, kExpected, kRowLines };
+enum CenterLine { kLogWeight, kSize, kUncapped, kInvSigma, kMatrix };
+
+// Each line is padded to whole runs, by repeating its last point.
+template <class T>
+struct Lines {
+  T* data;
+  int64_t points, lines;
+
+  SHALLOW_INLINE int64_t pitch() const { return round_up(points, kRun<T>); }
+  SHALLOW_INLINE T* at(int64_t item, int64_t point) const {
+    return data + item * lines * pitch() + point;
+  }
+};
+
+// What is known of the rows beside x. Each pass leaves out what it does not have.
+template <class T>
+struct RowExtras {
+  const T *maxima, *sums, *out;
+  Matrix<const T> grad_out;  // of the first item
+  int64_t item_stride;
+};
+
+template <class T>
+struct BatchLines {
+  RbfBatch<T> batch;
+  Lines<T> rows, centers;
+  T* coeff_scale;
+
+  SHALLOW_INLINE int64_t extras() const { return batch.pairs.features + batch.outputs; }
+};
+
+// Writes one point's place in each line, by a warp.
+template <class T>
+struct PointWriter {
+  T* first;
+  int64_t pitch;
+
+  __device__ __forceinline__ void copy(int64_t line, const T* from, int64_t count,
+                                       int64_t stride = 1) const {
+    for (int64_t n = lane_index(); n < count; n += kWarp)
+      first[(line + n) * pitch] = from[n * stride];
+  }
+  __device__ __forceinline__ void set(int64_t line, T value) const {
+    if (lane_index() == 0) first[line * pitch] = value;
+  }
+};
+
+template <class T>
+__device__ __forceinline__ void write_row(const BatchLines<T>& job, RowExtras<T> given,
+                                          int64_t item, int64_t place) {
+  const RbfBatch<T>& batch = job.batch;
+  const int64_t row = least(place, job.rows.points - 1), index = item * job.rows.points + row,
+                features = batch.pairs.features;
+  const PointWriter<T> writer{job.rows.at(item, place), job.rows.pitch()};
+  writer.copy(0, batch.pairs.x + index * features, features);
+  if (given.maxima) {
+    writer.set(job.extras() + kMaximum, given.maxima[index]);
+    writer.set(job.extras() + kInverseSum, Softmax::inverse(given.sums[index]));
+  }
+  if (!given.grad_out.data) return;
+  const T* grad = given.grad_out.at(row, 0) + item * given.item_stride;
+  writer.copy(features, grad, batch.outputs, given.grad_out.column_stride);
+  if (!batch.normalizes()) return;
+  double expected = 0;
+  for (int64_t n = lane_index(); n < batch.columns(); n += kWarp) {
+    expected +=
+        grad[n * given.grad_out.column_stride] *
+        (batch.reduction == Reduction::logsumexp ? -1 : given.out[index * batch.columns() + n]);
+  }
+  writer.set(job.extras() + kExpected, T(lane_sum(expected)));
+}
+
+template <class T>
+__device__ __forceinline__ void write_center(const BatchLines<T>& job, int64_t item,
+                                             int64_t place) {
+  const RbfBatch<T>& batch = job.batch;
+  const Pairs<T>& pairs = batch.pairs;
+  const int64_t count = pairs.num_centers, center = least(place, count - 1),
+                index = item * count + center;
+  const PointWriter<T> writer{job.centers.at(item, place), job.centers.pitch()};
+  writer.copy(0, pairs.centers + index * pairs.features, pairs.features);
+  if (batch.outputs)
+    writer.copy(pairs.features, batch.weight + item * batch.outputs * count + center, batch.outputs,
+                count);
+  writer.set(job.extras() + kLogWeight, batch.log_weights ? batch.log_weights[index] : 0);
+  const Width<T> width = width_of<Math<T>>(has_sigma(pairs) ? pairs.sigmas[index] : 1, 1);
+  writer.set(job.extras() + kSize, width.size);
+  writer.set(job.extras() + kUncapped, width.uncapped_inv_sigma);
+  writer.set(job.extras() + kInvSigma, width.inv_sigma);
+  const int64_t entries = job.centers.lines - job.extras() - kMatrix;
+  writer.copy(job.extras() + kMatrix, pairs.sigmas + index * entries, entries);
+}
+
+// A warp for each point, and first of all a block for the coefficient scale if there is to be one.
+template <class T>
+__global__ void __launch_bounds__(kThreads) batch_lines(BatchLines<T> job, RowExtras<T> given) {
+  const Pairs<T>& pairs = job.batch.pairs;
+  if (blockIdx.x == 0) {
+    if (!given.grad_out.data) return;
+    const Sigmas<T> sigmas{has_sigma(pairs) ? pairs.radial : Radial::squared_distance, pairs.sigmas,
+                           job.batch.items * pairs.num_centers};
+    return find_coeff_scale(sigmas, block_shared<WarpLeasts<T>>().of, job.coeff_scale);
+  }
+  const int64_t index = warp_in_grid() - kWarps, both = job.rows.pitch() + job.centers.pitch();
+  const int64_t item = index / both, place = index % both;
+  if (item >= job.batch.items) return;
+  place < job.rows.pitch() ? write_row(job, given, item, place)
+                           : write_center(job, item, place - job.rows.pitch());
+}
+
+template <class T>
+struct ScratchLines : BatchLines<T> {
+  Scratch<T> memory;
+
+  ScratchLines(const Device& device, const RbfBatch<T>& batch, const RowExtras<T>& given)
+      : BatchLines<T>{batch} {
+    const Pairs<T>& pairs = batch.pairs;
+    const int64_t entries = pairs.metric == Metric::isotropic ? 0 : widths_per_center(pairs);
+    Lines<T>&rows = this->rows = {nullptr, pairs.rows, this->extras() + kRowLines},
+    &centers = this->centers = {nullptr, pairs.num_centers, this->extras() + kMatrix + entries};
+    memory = device.scratch<T>(
+        batch.items * (rows.lines * rows.pitch() + centers.lines * centers.pitch()) + 1);
+    rows.data = memory.get();
+    centers.data = rows.at(batch.items, 0);
+    this->coeff_scale = centers.at(batch.items, 0);
+    const int64_t points = batch.items * (rows.pitch() + centers.pitch());
+    launch<WarpLeasts<T>>(device, {1 + ceil_div(points, kWarps)}, batch_lines<T>,
+                          BatchLines<T>(*this), given);
+  }
+};
+
+}  // namespace
+}  // namespace shallow_ext::cuda

@@ -1,0 +1,67 @@
+"""Autograd for the operator that serves every form. Its higher derivatives are the reference's."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shallow_ext._core.library import operator
+from shallow_ext._ops import rbf as plain
+from shallow_ext._ops.graph import only, wanted_bits
+from shallow_ext._ops.unfused import (
+    SCALED_DISTANCE,
+    by_autograd,
+    needs_plain_torch,
+    reference_kernel,
+)
+from shallow_ext.reference.radial import Kernel
+from shallow_ext.reference.rbf import rbf_batch as _reference
+
+_MOST_FULL_FEATURES = 4  # Triangular::kMostTerms
+_forward, _backward_kernel = operator("rbf_batch"), operator("rbf_batch_backward")
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    *tensors, ctx.kernel, ctx.reduction = inputs
+    out, *per_row = output
+    if ctx.reduction == "softmax" and tensors[-1] is not None:
+        # As after any linear layer, the caller may write into it.
+        out = out.clone()
+    ctx.mark_non_differentiable(*per_row)
+    ctx.save_for_backward(None if ctx.reduction == "sum" else out, *per_row, *tensors)
+
+
+def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    saved, needs = ctx.saved_tensors, ctx.needs_input_grad[:5]
+    if torch.is_grad_enabled() or needs_plain_torch(grad):
+
+        def again(*inputs: Any) -> Tensor:
+            return _reference(*inputs, reference_kernel(ctx.kernel), ctx.reduction)
+
+        return *by_autograd(again, saved[3:], [grad], needs), None, None
+    found = _backward_kernel(grad, *saved, ctx.kernel, ctx.reduction, wanted_bits(needs))
+    return *only(needs, found), None, None
+
+
+torch.library.register_autograd("shallow_ext::rbf_batch", _backward, setup_context=_save)
+
+
+def rbf_batch(
+    x: Tensor,
+    centers: Tensor,
+    scales: Tensor,
+    log_weights: Tensor | None,
+    weight: Tensor | None,
+    kernel: Kernel,
+    reduction: str,
+) -> Tensor:
+    """`reference.rbf.rbf_batch`, by the quickest operator. A callable `kernel` stands for u."""
+    if scales.dim() == 4 and x.shape[-1] > _MOST_FULL_FEATURES:
+        return _reference(x, centers, scales, log_weights, weight, kernel, reduction)
+    name = kernel if isinstance(kernel, str) else SCALED_DISTANCE
+    if scales.dim() > 2 or reduction != "sum" or x.shape[0] != 1:
+        return _forward(x, centers, scales, log_weights, weight, name, reduction)[0]
+    points = x, centers.squeeze(0), scales.squeeze(0)
+    if weight is None:
+        return plain.rbf(*points, name)
+    return plain.rbf_linear(*points, weight.squeeze(0), None, name)
