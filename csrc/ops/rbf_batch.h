@@ -20,13 +20,14 @@ struct BatchedPairTensors {
   const Radial radial;
   const Reduction reduction;
   Tensor x, centers, scales;
-  OptionalTensor log_weights, weight;
+  OptionalTensor log_weights, weight, distances;
   Metric metric;
   int64_t items, rows, num_centers, features;
 
   BatchedPairTensors(const Tensor& x, const Tensor& centers, const Tensor& scales,
                      const OptionalTensor& log_weights, const OptionalTensor& weight,
-                     StringHandle kernel, StringHandle reduction_name)
+                     const OptionalTensor& distances, StringHandle kernel,
+                     StringHandle reduction_name)
       : placement(x),
         radial(radial_named(kernel)),
         reduction(reduction_named(reduction_name)),
@@ -34,7 +35,8 @@ struct BatchedPairTensors {
         centers(packed(centers)),
         scales(packed(scales)),
         log_weights(packed(log_weights)),
-        weight(packed(weight)) {
+        weight(packed(weight)),
+        distances(packed(distances)) {
     require_float32_or_64("x", placement);
     if (x.dim() != 3 || centers.dim() != 3 || x.size(2) == 0 || (weight && weight->dim() != 3)) {
       refuse("x, centers and weight must have three axes, and there must be a feature");
@@ -53,6 +55,7 @@ struct BatchedPairTensors {
     }
     if (log_weights) placement.require("log_weights", *log_weights, "x", {items, num_centers});
     if (weight) placement.require("weight", *weight, "x", {items, weight->size(1), num_centers});
+    if (distances) placement.require("distances", *distances, "x", {items, rows, num_centers});
     if (normalizes() ? !decays(radial) || (weight && reduction == Reduction::logsumexp)
                      : log_weights.has_value()) {
       refuse("the reduction must go with the kernel, log_weights and weight");
@@ -71,9 +74,15 @@ struct BatchedPairTensors {
 
   template <class T>
   RbfBatch<T> batch() const {
-    const Pairs<T> pairs{
-        rows,    num_centers, features, readable<T>(x), readable<T>(centers), readable<T>(scales),
-        nullptr, radial,      metric};
+    const Pairs<T> pairs{rows,
+                         num_centers,
+                         features,
+                         readable<T>(x),
+                         readable<T>(centers),
+                         readable<T>(scales),
+                         readable<T>(distances),
+                         radial,
+                         metric};
     return {items,
             pairs,
             reduction,
@@ -87,9 +96,10 @@ template <class Backend>
 struct RbfBatchOps {
   static std::tuple<Tensor, Tensor, Tensor> forward(Tensor x, Tensor centers, Tensor scales,
                                                     OptionalTensor log_weights,
-                                                    OptionalTensor weight, StringHandle kernel,
-                                                    StringHandle reduction) {
-    const BatchedPairTensors in(x, centers, scales, log_weights, weight, kernel, reduction);
+                                                    OptionalTensor weight, OptionalTensor distances,
+                                                    StringHandle kernel, StringHandle reduction) {
+    const BatchedPairTensors in(x, centers, scales, log_weights, weight, distances, kernel,
+                                reduction);
     const Tensor out = in.placement.empty(in.result());
     Tensor maxima = in.placement.empty(in.per_row()), sums = in.placement.empty(in.per_row());
     if (!in.has_terms()) {
@@ -107,9 +117,10 @@ struct RbfBatchOps {
 
   static std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> backward(
       Tensor grad, OptionalTensor out, Tensor maxima, Tensor sums, Tensor x, Tensor centers,
-      Tensor scales, OptionalTensor log_weights, OptionalTensor weight, StringHandle kernel,
-      StringHandle reduction, int64_t wanted) {
-    const BatchedPairTensors in(x, centers, scales, log_weights, weight, kernel, reduction);
+      Tensor scales, OptionalTensor log_weights, OptionalTensor weight, OptionalTensor distances,
+      StringHandle kernel, StringHandle reduction, int64_t wanted) {
+    const BatchedPairTensors in(x, centers, scales, log_weights, weight, distances, kernel,
+                                reduction);
     in.placement.require("grad", grad, "x", in.result());
     if (out.has_value() != in.normalizes()) refuse("out must be given unless the reduction is sum");
     if (out) in.placement.require("out", *out, "x", in.result());

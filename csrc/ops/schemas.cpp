@@ -31,12 +31,12 @@ STABLE_TORCH_LIBRARY(shallow_ext, m) {
   // diagonal or the whole of a lower triangle that whitens its differences. Returns the result,
   // (items, rows, columns), and each row's maximum and sum unless the reduction is "sum".
   m.def(
-      "rbf_batch(Tensor x, Tensor centers, Tensor scales, Tensor? log_weights, Tensor? weight, str "
-      "kernel, str reduction) -> (Tensor, Tensor, Tensor)");
+      "rbf_batch(Tensor x, Tensor centers, Tensor scales, Tensor? log_weights, Tensor? weight, "
+      "Tensor? distances, str kernel, str reduction) -> (Tensor, Tensor, Tensor)");
   m.def(
-      "rbf_batch_backward(Tensor grad, Tensor? out, Tensor maxima, Tensor sums, Tensor x, Tensor "
-      "centers, Tensor scales, Tensor? log_weights, Tensor? weight, str kernel, str reduction, int "
-      "wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
+      "rbf_batch_backward(Tensor grad, Tensor? out, Tensor maxima, Tensor sums, Tensor x, "
+      "Tensor centers, Tensor scales, Tensor? log_weights, Tensor? weight, Tensor? distances, "
+      "str kernel, str reduction, int wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
 
   // CPU and float64 only. Adds featuresᵀ features to the upper triangle, and spoils the lower.
   m.def("add_gram(Tensor(a!) gram, Tensor features) -> ()");

@@ -50,6 +50,12 @@ def _widths(sigmas: Any, x: Tensor, centers: Tensor, leading: Sequence[_Shape]) 
     return sigmas if leading else sigmas[None]
 
 
+def _expanded(tensor: Tensor, *shape: int) -> Tensor:
+    """Autograd sums over a new axis even of size 1, unless that comes from `unsqueeze`."""
+    tensor = widened(tensor) if tensor.dim() == len(shape) else widened(tensor).unsqueeze(0)
+    return tensor if tensor.shape == shape else tensor.expand(shape)
+
+
 def as_batch(
     x: Tensor,
     centers: Tensor,
@@ -81,17 +87,17 @@ def as_batch(
         if tensor is None:
             return None
         _check_among(name, tensor, x, [shape, *(first + shape for first in leading)])
-        return widened(tensor).expand(items, *shape)
+        return _expanded(tensor, items, *shape)
 
-    widths = widened(_widths(sigmas, x, centers, leading))
+    widths = _widths(sigmas, x, centers, leading)
     outputs = 0
     if weight is not None:
         check_tensors(weight=weight)
         outputs = weight.shape[-2] if weight.dim() > 1 else 1
     return Batch(
         widened(x if leading else x.reshape(1, -1, features)),
-        widened(centers).expand(items, count, features),
-        widths.expand(items, count, *widths.shape[2:]),
+        _expanded(centers, items, count, features),
+        _expanded(widths, items, count, *widths.shape[2:]),
         per_item("log_weights", log_weights, count),
         per_item("weight", weight, outputs, count),
         None if bias is None else per_item("bias", bias, outputs)[:, None],

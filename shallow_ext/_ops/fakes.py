@@ -53,9 +53,8 @@ def _rbf_linear(
     return _per_row(x, weight.shape[0])
 
 
-def _rbf_batch(
-    x: Tensor, centers: Tensor, _: Tensor, __: Any, weight: Tensor | None, ___: str, reduction: str
-) -> tuple[Tensor, ...]:
+def _rbf_batch(x: Tensor, centers: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    weight, reduction = rest[2], rest[-1]
     columns = 1 if reduction == "logsumexp" else (centers if weight is None else weight).shape[1]
     per_row = x.shape[0], 0 if reduction == "sum" else x.shape[1]
     return _per_row(x, columns), x.new_empty(per_row), x.new_empty(per_row)

@@ -77,9 +77,13 @@ torch.library.register_autograd(
 )
 
 
-def keeps_distances(x: Tensor, centers: Tensor) -> bool:
+def keeping_pays(rows: int, centers: int, features: int) -> bool:
     """Whether all distances take little memory beside the points, and long to find again."""
-    if centers.dim() != 2 or centers.shape[1] <= 95:
+    return features > 95 and 4096 <= rows * centers <= 4 * (rows + centers) * features
+
+
+def keeps_distances(x: Tensor, centers: Tensor) -> bool:
+    if centers.dim() != 2 or centers.shape[1] == 0:
         return False
     count, features = centers.shape
     # The GPU's fused_mma kernels have no use for them.
@@ -88,7 +92,7 @@ def keeps_distances(x: Tensor, centers: Tensor) -> bool:
     rows = x.numel() // features
     if x.element_size() == 2 and min(rows, count) < 128:  # widening the points would cost more
         return False
-    return 4096 <= rows * count <= 4 * (rows + count) * features
+    return keeping_pays(rows, count, features)
 
 
 def rbf(x: Tensor, centers: Tensor, sigmas: Tensor, kernel: str) -> Tensor:

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shallow_ext._core.library import operator
+from shallow_ext._core.library import is_recording, operator
 from shallow_ext._ops import rbf as plain
-from shallow_ext._ops.graph import only, wanted_bits
+from shallow_ext._ops.graph import needs_graph, only, wanted_bits
 from shallow_ext._ops.unfused import (
     SCALED_DISTANCE,
     by_autograd,
@@ -24,7 +24,7 @@ _forward, _backward_kernel = operator("rbf_batch"), operator("rbf_batch_backward
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     *tensors, ctx.kernel, ctx.reduction = inputs
     out, *per_row = output
-    if ctx.reduction == "softmax" and tensors[-1] is not None:
+    if ctx.reduction == "softmax" and tensors[4] is not None:
         # As after any linear layer, the caller may write into it.
         out = out.clone()
     ctx.mark_non_differentiable(*per_row)
@@ -38,12 +38,24 @@ def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         def again(*inputs: Any) -> Tensor:
             return _reference(*inputs, reference_kernel(ctx.kernel), ctx.reduction)
 
-        return *by_autograd(again, saved[3:], [grad], needs), None, None
+        return *by_autograd(again, saved[3:8], [grad], needs), None, None, None
     found = _backward_kernel(grad, *saved, ctx.kernel, ctx.reduction, wanted_bits(needs))
-    return *only(needs, found), None, None
+    return *only(needs, found), None, None, None
 
 
 torch.library.register_autograd("shallow_ext::rbf_batch", _backward, setup_context=_save)
+
+
+def _kept_distances(x: Tensor, centers: Tensor, scales: Tensor, *rest: Any) -> Tensor | None:
+    trains = x.is_cpu and not is_recording() and needs_graph(x, centers, scales, *rest)
+    # Whitening doubles what a feature costs.
+    if not (
+        trains
+        and plain.keeping_pays(x.shape[1], centers.shape[1], x.shape[2] * min(scales.dim() - 1, 2))
+    ):
+        return None
+    with torch.no_grad():
+        return _forward(x, centers, scales, None, None, None, "squared_distance", "sum")[0]
 
 
 def rbf_batch(
@@ -60,7 +72,8 @@ def rbf_batch(
         return _reference(x, centers, scales, log_weights, weight, kernel, reduction)
     name = kernel if isinstance(kernel, str) else SCALED_DISTANCE
     if scales.dim() > 2 or reduction != "sum" or x.shape[0] != 1:
-        return _forward(x, centers, scales, log_weights, weight, name, reduction)[0]
+        inputs = x, centers, scales, log_weights, weight
+        return _forward(*inputs, _kept_distances(*inputs), name, reduction)[0]
     points = x, centers.squeeze(0), scales.squeeze(0)
     if weight is None:
         return plain.rbf(*points, name)

@@ -36,7 +36,7 @@ def _scales(sigmas: Tensor, kernel: Kernel) -> Tensor:
         return sigmas if sigmas.dim() == 2 else sigmas.flatten(2)[..., 0]
     if sigmas.dim() == 3:
         return inv_sigma(sigmas)
-    triangles = sigmas.tril() if sigmas.is_mps else sigmas.tril().double()
+    triangles = sigmas if sigmas.is_mps else sigmas.double()
     identity = torch.eye(sigmas.shape[-1], dtype=triangles.dtype, device=sigmas.device)
     return torch.linalg.solve_triangular(triangles, identity, upper=False).to(sigmas.dtype)
 

@@ -75,6 +75,15 @@ def test_long_sums(target, threads, result, widths, sizes):
 
 
 @results
+@pytest.mark.parametrize("widths", ["center", "feature"])
+@pytest.mark.parametrize("sizes", [(2100, 2, 181, 1), (3, 1501, 100, 2), (90, 83, 130, 3)], ids=str)
+def test_wide_inputs_keep_their_distances(target, result, widths, sizes):
+    tensors = forms.problem(result, widths, sizes, (2,), device=target)
+    tensors["x"][:, :2] = tensors["centers"][:, :2]
+    check(result, tensors)
+
+
+@results
 @all_widths
 @pytest.mark.parametrize("scale", [1e-14, 1e14])
 def test_tiny_and_huge_units(target, result, widths, scale):

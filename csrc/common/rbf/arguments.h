@@ -75,6 +75,7 @@ struct RbfLinearBackward {
 };
 
 // Any metric and reduction, for one or more items. Every array has the items along a first axis.
+// A GPU has no use for `pairs.distances` here.
 template <class T>
 struct RbfBatch {
   int64_t items;

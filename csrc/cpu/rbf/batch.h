@@ -22,6 +22,7 @@ void for_items(const RbfBatch<T>& batch, const Body& body) {
   const auto take = [&](int64_t item) {
     RbfBatch<T> one = batch;
     one.pairs.sigmas = of_item(all.sigmas, item, centers * widths_per_center(all));
+    one.pairs.distances = of_item(all.distances, item, all.rows * centers);
     one.log_weights = of_item(batch.log_weights, item, centers);
     one.weight = of_item(batch.weight, item, centers * batch.outputs);
     StoredTensors stored{};

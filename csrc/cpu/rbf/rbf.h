@@ -12,9 +12,11 @@ struct WriteValues : Stage<T> {
 
   explicit WriteValues(const RbfForward<T>& args) : args(args) {}
 
-  // Squared distances are their own values, so they go straight to the output.
+  // Squared distances are their own values, so they go straight to the output. WhitenedPanel
+  // cannot do that, since it writes whole vectors.
   bool distances_suffice() const {
-    return args.pairs.radial == Radial::squared_distance && args.storage == Storage::native;
+    return args.pairs.radial == Radial::squared_distance && args.storage == Storage::native &&
+           args.pairs.metric == Metric::isotropic;
   }
 
   Rows<T> place(const Tile& at, Rows<T> scratch) const override {

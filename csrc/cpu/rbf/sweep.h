@@ -120,7 +120,8 @@ class Sweep {
   Method choose_method() {
     if (pairs_.metric != Metric::isotropic) return Method::direct;
     // All passes of a softmax must find the same bits, so all choose as a forward pass does.
-    const PanelNeeds asked = normalizer_ ? PanelNeeds{pairs_.features, true, false, false} : needs;
+    const PanelNeeds asked =
+        normalizer_ && needs.distances ? PanelNeeds{pairs_.features, true, false, false} : needs;
     if (product_form_pays(pairs_, asked) && origin_.emplace(pairs_, stored_).suits())
       return Method::product;
     const Method method = exact_method(pairs_, asked, partition);

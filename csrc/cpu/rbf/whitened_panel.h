@@ -25,15 +25,20 @@ class WhitenedPanel final : public DirectPanel<T> {
   }
 
   void measure(Range columns, Rows<T> tile) override {
-    for_ranges({0, features_}, kSummedRun, [&](Range run) {
-      for_tiles<kRegisters / 4, 2>(rows_.count, ceil_div(columns.count, kLanes<T>),
-                                   [&](int64_t row, int64_t vector, auto height, auto width)
-                                       SHALLOW_INLINE_LAMBDA {
-                                         const int64_t at = vector * kLanes<T>;
-                                         measure<decltype(height)::value, decltype(width)::value>(
-                                             row, columns.begin + at, run, tile.at(row, at));
-                                       });
-    });
+    if (features_ <= kFew) {
+      with_constant<kFew>(
+          features_, [&](auto features) { measure_few<decltype(features)::value>(columns, tile); });
+    } else if constexpr (Metric::kMostTerms == 1) {
+      for_ranges({0, features_}, kSummedRun, [&](Range run) {
+        for_tiles<kRegisters / 4, 2>(
+            rows_.count, ceil_div(columns.count, kLanes<T>),
+            [&](int64_t row, int64_t vector, auto height, auto width) SHALLOW_INLINE_LAMBDA {
+              const int64_t at = vector * kLanes<T>;
+              measure_diagonal<decltype(height)::value, decltype(width)::value>(
+                  row, columns.begin + at, run, tile.at(row, at));
+            });
+      });
+    }
   }
 
   void add_gradients(Range columns, Rows<T> grad_coeffs) override {
@@ -55,54 +60,50 @@ class WhitenedPanel final : public DirectPanel<T> {
   using V = Vec<T>;
   using Base::center_sums_, Base::centers_, Base::centers_by_feature_, Base::features_,
       Base::row_sums_, Base::rows_;
+  static constexpr int kFew = Triangular::kMostTerms;
 
-  // One vector of centres, and their row f of A. Its first entry is for feature f + 1 - terms.
-  template <int terms>
-  struct MatrixRow {
-    V centers[terms], entries[terms];
-
-    SHALLOW_INLINE V whiten(const T* x, V* differences) const {
-      V z{};  // from 0, or the compiler may choose which product to fuse
+  // A vector of centres and their A stay in registers.
+  template <int features>
+  SHALLOW_NOINLINE void measure_few(Range columns, const Rows<T> tile) const {
+    const Rows<const T> x = rows_.points;
+    const int64_t rows = rows_.count;
+    for (int64_t j = 0; j < columns.count; j += kLanes<T>) {
+      V centers[features], entries[features][features];
       SHALLOW_UNROLL
-      for (int g = 0; g < terms; ++g) {
-        differences[g] = x[g] - centers[g];
-        z = terms == 1 ? entries[g] * differences[g] : z + entries[g] * differences[g];
+      for (int f = 0; f < features; ++f) {
+        centers[f] = load(centers_by_feature_[f] + columns.begin + j);
+        SHALLOW_UNROLL
+        for (int g = f + 1 - Metric::terms(f); g <= f; ++g)
+          entries[f][g] = load(matrices_[Metric::place(f, g, features)] + columns.begin + j);
       }
-      return z;
+      for (int64_t i = 0; i < rows; ++i) {
+        V sum{};
+        SHALLOW_UNROLL
+        for (int f = 0; f < features; ++f) {
+          V z = entries[f][f] * (x[i][f] - centers[f]);
+          SHALLOW_UNROLL
+          for (int g = f + 1 - Metric::terms(f); g < f; ++g)
+            z += entries[f][g] * (x[i][g] - centers[g]);
+          sum += z * z;
+        }
+        store(tile[i] + j, sum);
+      }
     }
-  };
-
-  template <int terms>
-  static SHALLOW_INLINE MatrixRow<terms> matrix_row(Rows<const T> centers, Rows<const T> entries,
-                                                    int64_t at) {
-    MatrixRow<terms> row;
-    SHALLOW_UNROLL
-    for (int g = 0; g < terms; ++g)
-      row.centers[g] = load(centers[g] + at), row.entries[g] = load(entries[g] + at);
-    return row;
   }
 
   template <int rows, int vectors>
-  SHALLOW_INLINE void measure(int64_t row, int64_t column, Range run, Rows<T> out) const {
+  SHALLOW_NOINLINE void measure_diagonal(int64_t row, int64_t column, Range run,
+                                         Rows<T> out) const {
     V sums[rows * vectors] = {};
-    const Rows<const T> x = rows_.points.at(row, 0);
+    const Rows<const T> x = rows_.points.at(row, 0), centers = centers_by_feature_.at(0, column),
+                        entries = matrices_.at(0, column);
     for (int64_t f = run.begin; f < run.end(); ++f) {
-      with_constant<Metric::kMostTerms>(Metric::terms(f), [&](auto terms) SHALLOW_INLINE_LAMBDA {
-        const int64_t first = f + 1 - terms;
-        SHALLOW_UNROLL
-        for (int v = 0; v < vectors; ++v) {
-          const auto matrix = matrix_row<decltype(terms)::value>(
-              {centers_by_feature_[first], matrices_.pitch},
-              {matrices_[Metric::place(f, first, features_)], matrices_.pitch},
-              column + v * kLanes<T>);
-          SHALLOW_UNROLL
-          for (int i = 0; i < rows; ++i) {
-            V differences[decltype(terms)::value];
-            const V z = matrix.whiten(x[i] + first, differences);
-            sums[i * vectors + v] += z * z;
-          }
-        }
-      });
+      SHALLOW_UNROLL
+      for (int i = 0; i < rows * vectors; ++i) {
+        const int at = i % vectors * kLanes<T>;
+        const V z = load(entries[f] + at) * (x[i / vectors][f] - load(centers[f] + at));
+        sums[i] += z * z;
+      }
     }
     SHALLOW_UNROLL
     for (int i = 0; i < rows * vectors; ++i) {
@@ -111,11 +112,12 @@ class WhitenedPanel final : public DirectPanel<T> {
     }
   }
 
+  // For row f of A. If that has a single entry, it is kept out of t and applied to the sums.
   template <int terms, bool for_x>
   SHALLOW_NOINLINE void add_gradients(int64_t f, Range columns, Rows<const T> grad_coeffs) const {
     const int64_t first = f + 1 - terms, place = Metric::place(f, first, features_);
-    const Rows<const T> centers = centers_by_feature_.at(first, columns.begin),
-                        entries = matrices_.at(place, columns.begin);
+    const Rows<const T> all_centers = centers_by_feature_.at(first, columns.begin),
+                        all_entries = matrices_.at(place, columns.begin);
     const Rows<T> center_sums = center_sums_.at(first, columns.begin),
                   matrix_sums = matrix_sums_.at(place, columns.begin);
     constexpr int kRows = terms == 1 ? kGroupRows : kGroupRows / 3;
@@ -123,26 +125,38 @@ class WhitenedPanel final : public DirectPanel<T> {
         rows_.count, [&](int64_t row, int64_t groups, auto height) SHALLOW_INLINE_LAMBDA {
           constexpr int kHeight = decltype(height)::value;
           for (; groups > 0; --groups, row += kHeight) {
-            const Rows<const T> x = rows_.points.at(row, first), coeffs = grad_coeffs.at(row, 0);
-            V row_sums[terms][kHeight] = {};
+            const Rows<const T> coeffs = grad_coeffs.at(row, 0);
+            V row_sums[terms][kHeight] = {}, x[kHeight][terms];
+            SHALLOW_UNROLL
+            for (int i = 0; i < kHeight * terms; ++i)
+              x[i / terms][i % terms] = splat(rows_.points[row + i / terms][first + i % terms]);
             for (int64_t j = 0; j < columns.count; j += kLanes<T>) {
-              const auto matrix = matrix_row<terms>(centers, entries, j);
-              V total{}, moments[terms] = {};
+              V centers[terms], entries[terms], total{}, moments[terms] = {};
+              SHALLOW_UNROLL
+              for (int g = 0; g < terms; ++g)
+                centers[g] = load(all_centers[g] + j), entries[g] = load(all_entries[g] + j);
+              if constexpr (terms == 1) entries[0] *= entries[0];
               SHALLOW_UNROLL
               for (int i = 0; i < kHeight; ++i) {
-                V differences[terms];
-                const V t = load(coeffs[i] + j) * matrix.whiten(x[i], differences);
-                total += t;
+                V differences[terms], z{};
                 SHALLOW_UNROLL
                 for (int g = 0; g < terms; ++g) {
-                  moments[g] += t * differences[g];
-                  if constexpr (for_x) row_sums[g][i] += t * matrix.entries[g];
+                  differences[g] = x[i][g] - centers[g];
+                  z = terms == 1 ? differences[g] : z + entries[g] * differences[g];
+                }
+                const V t = in_register(load(coeffs[i] + j) * z);
+                total = i ? total + t : t;
+                SHALLOW_UNROLL
+                for (int g = 0; g < terms; ++g) {
+                  moments[g] = i ? moments[g] + t * differences[g] : t * differences[g];
+                  if constexpr (for_x) row_sums[g][i] += t * entries[g];
                 }
               }
               SHALLOW_UNROLL
               for (int g = 0; g < terms; ++g) {
-                add_to(center_sums[g] + j, total * matrix.entries[g]);
-                add_to(matrix_sums[g] + j, moments[g]);
+                add_to(center_sums[g] + j, total * entries[g]);
+                add_to(matrix_sums[g] + j,
+                       terms == 1 ? moments[g] * load(all_entries[g] + j) : moments[g]);
               }
             }
             SHALLOW_UNROLL
