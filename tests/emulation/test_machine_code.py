@@ -21,6 +21,9 @@ HOT_KERNELS = {
     "gemm_forward": PRODUCT,
     "gemm_backward": PRODUCT,
     "gemm_gradients": PRODUCT,
+    "batch_reduce": {LOAD},
+    "batch_values": {LOAD},
+    "batch_backward": {LOAD},
     "multiply_tiles": PRODUCT,
     "hidden_layer": PRODUCT,
     "visible_layer": PRODUCT,
@@ -37,6 +40,7 @@ STACK_FRAMES = {
     "fused_mma_linear": 24,
     "fused_mma_backward": 128,
     "row_chain": 24,
+    "batch_backward": 32,
 }
 
 

@@ -8,7 +8,7 @@ namespace shallow_ext {
 
 // 0 or 1, or a probability. A negative value is missing.
 struct Binary {
-  static constexpr int kHighest = 1;
+  static constexpr int kHighest = 1;  // a masked batch may hold no more
 
   template <class V>
   static SHALLOW_INLINE auto is_missing(V value) {

@@ -15,7 +15,9 @@
 //   M::sqrt(V), M::reciprocal(V)
 //
 // Distances and widths range from 1e-15 to 1e15, so u² can leave float32's range while the result
-// stays inside it. Formulas order their products for that.
+// stays inside it. So multiply a small factor by a large one before two of a kind meet, as in
+// slope * (inv_sigma * scale). On the centre `value` and `d_sigma` must be right even at a width of
+// 0, for which there is on_centre. The caller sees to `grad_coeff` there.
 #pragma once
 
 #include "common/rbf/arguments.h"
