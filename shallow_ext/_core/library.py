@@ -91,6 +91,11 @@ def under_transform() -> bool:
     return under_torch_func() or under_forward_ad()
 
 
+def is_plain_call() -> bool:
+    """Whether tensors hold plain values, which Python may read."""
+    return not (is_recording() or under_transform())
+
+
 def use_kernels(tensor: Tensor) -> bool:
     """Whether a call on this tensor goes to the compiled kernels rather than to the reference."""
     # Custom operators give silent zeros under forward-mode AD and some stacks of transforms.

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from shallow_ext._core.library import is_recording, operator, under_transform
+from shallow_ext._core.library import is_plain_call, operator
 
 _copy_transposed = operator("copy_transposed")
 
@@ -15,8 +15,7 @@ def is_item_major(weights: Tensor) -> bool:
 def copy_weights(target: Tensor, source: Tensor) -> Tensor:
     """`target.copy_(source)`, with no graph, and quick also from one layout to the other."""
     target, source = target.detach(), source.detach()
-    plain = not (is_recording() or under_transform())
-    if plain and target.is_cpu and target.dim() == 2 and target.element_size() >= 4:
+    if is_plain_call() and target.is_cpu and target.dim() == 2 and target.element_size() >= 4:
         for into, out_of in ((target, source.t()), (target.t(), source)):
             if into.is_contiguous() and out_of.is_contiguous():
                 _copy_transposed(into, out_of)

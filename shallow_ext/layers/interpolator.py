@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor, nn
 
 from shallow_ext._core.checks import check_float64
+from shallow_ext._core.library import is_plain_call, is_recording
 from shallow_ext._core.tensors import blocks, tensor_from
-from shallow_ext.layers.splines import KERNELS, Basis, Splines
+from shallow_ext._ops.neighbors import nearest, nearest_in, tree_of
+from shallow_ext.layers.splines import KERNELS, Basis, Splines, check_distinct
 
 _MOST_POINTS = 50_000  # in one system, whose matrix then takes 20 GB
 _ENTRIES_AT_ONCE = 2**21  # of the neighbourhoods' matrices
@@ -33,10 +34,6 @@ class RBFInterpolator(nn.Module):
     The arguments and results are those of `scipy.interpolate.RBFInterpolator`. Tensors in give
     tensors out, differentiable in `y`, `d`, `smoothing` and the queries. It solves in float64.
     """
-
-    y: Tensor
-    d: Tensor
-    smoothing: Tensor
 
     def __init__(
         self,
@@ -67,89 +64,94 @@ class RBFInterpolator(nn.Module):
                 f"one system would hold {count:,} points, but at most {_MOST_POINTS:,} are "
                 "accepted; pass neighbors=50 or so"
             )
-        for name, tensor in (("y", y), ("d", d), ("smoothing", smoothing)):
+        self._points, self._shape, self._dtype = len(y), d.shape[1:], d.dtype
+        given = {"y": y, "d": d, "smoothing": smoothing}
+        self._varies = not is_plain_call() or any(
+            isinstance(tensor, nn.Parameter) or tensor.requires_grad for tensor in given.values()
+        )
+        self._tree: Any = None
+        self.register_load_state_dict_post_hook(_forget_tree)
+        # Outside inference mode, so that queries can have gradients later.
+        with torch.inference_mode(False), torch.no_grad():
+            kept = dict(zip(given, _columns(y, d, smoothing), strict=True))
+            if self.neighbors is None and is_plain_call():
+                check_distinct(kept["y"], kept["smoothing"])
+                kept = self._basis.solve(*(tensor[None] for tensor in kept.values()))._asdict()
+            if not self._varies:  # as bits, which no cast of the module rounds
+                given = {name: tensor.clone().view(torch.int64) for name, tensor in kept.items()}
+        self._names = list(given)
+        for name, tensor in given.items():
             if isinstance(tensor, nn.Parameter):
-                setattr(self, name, tensor)
-            else:  # a copy, unless it may yet be trained
-                kept = tensor if tensor.requires_grad else tensor.to(y.device, copy=True)
-                self.register_buffer(name, kept)
-        self._tree: KDTree | None = None
-        self._solved: Splines | None = None
-        self.register_load_state_dict_post_hook(_prepare)
-        _prepare(self)
+                setattr(self, f"{name}_", tensor)
+            else:
+                self.register_buffer(f"{name}_", tensor)
 
-    def _varies(self) -> bool:
-        return self.y.requires_grad or self.d.requires_grad or self.smoothing.requires_grad
+    def _kept(self, device: torch.device) -> list[Tensor]:
+        """As from `_columns`, or else the `Splines` through those if they cannot change."""
+        tensors = [getattr(self, f"{name}_").to(device) for name in self._names]
+        return _columns(*tensors) if self._varies else [t.view(torch.float64) for t in tensors]
 
-    def _data(self, device: torch.device) -> list[Tensor]:
-        """The points, their values as real columns, and their smoothing."""
-        d = torch.view_as_real(self.d.resolve_conj()) if self.d.is_complex() else self.d
-        data = self.y, d.reshape(len(d), -1), self.smoothing.expand(len(d))
-        return [tensor.to(device, torch.float64) for tensor in data]
+    def _from_all(self, x: Tensor) -> Tensor:
+        kept = self._kept(x.device)
+        splines = self._basis.solve(*(t[None] for t in kept)) if self._varies else Splines(*kept)
+        return self._basis.evaluate(splines, x[None])[0]
 
-    def _solve_all(self, device: torch.device) -> Splines:
-        return self._basis.solve(*(tensor[None] for tensor in self._data(device)))
-
-    def _from_neighbors(self, x: Tensor) -> Tensor:
-        assert self.neighbors
-        tree = self._tree or KDTree(self.y.detach().cpu().double().numpy())
-        queries = x.detach().cpu().nan_to_num(0, 0, 0).numpy()
-        nearest = tree.query(
-            queries, [*range(1, self.neighbors + 1)], workers=torch.get_num_threads()
-        )[1]
-        nearest.sort(1)
+    def _from_neighbors(self, x: Tensor, count: int) -> Tensor:
+        data, basis = self._kept(x.device), self._basis
+        size = count + basis.monomial_count()
+        width = size * (size + data[1].shape[1])
+        if not is_plain_call():  # where no shape may depend on values
+            sets = nearest(data[0].detach(), x.detach(), count)
+            spans = [slice(None)] if is_recording() else blocks(len(x), width, _ENTRIES_AT_ONCE)
+            solved = ((basis.solve(*(t[sets[span]] for t in data)), span) for span in spans)
+            return torch.cat([basis.evaluate(own, x[span, None])[:, 0] for own, span in solved])
+        if self._tree is None or self._varies:
+            self._tree = tree_of(data[0])
         # Queries that have the same neighbours share a system.
-        sets, owners = torch.from_numpy(nearest).to(x.device).unique(dim=0, return_inverse=True)
-        owners, order = owners.sort(stable=True)
-        data, parts = self._data(x.device), []
-        size = self.neighbors + self._basis.monomial_count()
-        for block in blocks(len(x), size * (size + data[1].shape[1]), _ENTRIES_AT_ONCE):
+        sets, owners = nearest_in(self._tree, x, count).unique(dim=0, return_inverse=True)
+        (owners, order), parts = owners.sort(stable=True), []
+        for block in blocks(len(x), width, _ENTRIES_AT_ONCE):
             used, places = owners[block].unique_consecutive(return_inverse=True)
-            splines = self._basis.solve(*(tensor[sets[used]] for tensor in data))
+            splines = basis.solve(*(tensor[sets[used]] for tensor in data))
             own = Splines(*(tensor[places] for tensor in splines))
-            parts.append(self._basis.evaluate(own, x[order[block], None])[:, 0])
+            parts.append(basis.evaluate(own, x[order[block], None])[:, 0])
         return torch.cat(parts)[order.argsort()]
 
     def forward(self, x: Any) -> Any:
-        queries = _given("x", x)
-        if queries.dim() != 2 or queries.shape[1] != self.y.shape[1]:
+        queries, dimensions = _given("x", x), self._basis.dimensions
+        if queries.dim() != 2 or queries.shape[1] != dimensions:
             raise ValueError(
-                f"x has shape {tuple(queries.shape)}, but must be (queries, {self.y.shape[1]})"
+                f"x has shape {tuple(queries.shape)}, but must be (queries, {dimensions})"
             )
         if not isinstance(x, Tensor):
             with torch.no_grad():
-                return self.forward(queries.to(self.y.device)).cpu().numpy()
-        dtype, queries = torch.promote_types(queries.dtype, self.d.dtype), queries.double()
-        if len(queries) == 0:
-            return queries.new_empty(0, *self.d.shape[1:], dtype=dtype)
-        if self.neighbors:
-            out = self._from_neighbors(queries)
-        elif self._solved is None or self._varies():
-            out = self._basis.evaluate(self._solve_all(queries.device), queries[None])[0]
-        else:
-            solved = Splines(*(tensor.to(queries.device) for tensor in self._solved))
-            out = self._basis.evaluate(solved, queries[None])[0]
-        if self.d.is_complex():
+                device = getattr(self, f"{self._names[0]}_").device
+                return self.forward(queries.to(device)).cpu().numpy()
+        dtype, queries = torch.promote_types(queries.dtype, self._dtype), queries.double()
+        if queries.shape[0] == 0:
+            return queries.new_empty(0, *self._shape, dtype=dtype)
+        count = self.neighbors
+        out = self._from_neighbors(queries, count) if count else self._from_all(queries)
+        if dtype.is_complex:
             out = torch.complex(out[:, ::2], out[:, 1::2])
-        return out.reshape(len(out), *self.d.shape[1:]).to(dtype)
+        return out.reshape(out.shape[0], *self._shape).to(dtype)
 
     def extra_repr(self) -> str:
         return (
-            f"points={len(self.y)}, neighbors={self.neighbors}, kernel={self.kernel!r}, "
+            f"points={self._points}, neighbors={self.neighbors}, kernel={self.kernel!r}, "
             f"epsilon={self.epsilon}, degree={self.degree}"
         )
 
 
-def _prepare(module: RBFInterpolator, *_: Any) -> None:
-    """Does once what every call would, unless the data may change. No dtype cast reaches it."""
-    module._tree = module._solved = None
-    if module.neighbors is None:
-        # Outside inference mode, so that queries can have gradients later.
-        with torch.inference_mode(False), torch.no_grad():
-            solved = module._solve_all(module.y.device)
-        module._solved = None if module._varies() else solved
-    elif not module.y.requires_grad:
-        module._tree = KDTree(module.y.cpu().double().numpy())
+def _forget_tree(module: RBFInterpolator, *_: Any) -> None:
+    module._tree = None
+
+
+def _columns(y: Tensor, d: Tensor, smoothing: Tensor) -> list[Tensor]:
+    """The points, their values as real columns, and each one's smoothing."""
+    d = torch.view_as_real(d.resolve_conj()) if d.is_complex() else d
+    data = y, d.reshape(len(d), -1), smoothing.expand(len(d))
+    return [tensor.to(y.device, torch.float64) for tensor in data]
 
 
 def _check_data(y: Tensor, d: Tensor, smoothing: Tensor) -> None:
@@ -164,7 +166,7 @@ def _check_data(y: Tensor, d: Tensor, smoothing: Tensor) -> None:
             f"smoothing has shape {tuple(smoothing.shape)}, but must be a number or ({len(y)},)"
         )
     for name, tensor in (("y", y), ("smoothing", smoothing)):
-        if not tensor.isfinite().all():
+        if is_plain_call() and not tensor.isfinite().all():
             raise ValueError(f"{name} holds NaN or infinity; drop those points")
     check_float64(y.device)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, softplus
 
-from shallow_ext._core.library import is_recording, under_transform
+from shallow_ext._core.library import is_plain_call
 from shallow_ext._core.precision import HALVES, widened, without_autocast
 from shallow_ext._core.tensors import add_rows, blocks
 from shallow_ext._ops import logits as fused
@@ -37,7 +37,7 @@ def _unfused(
 
 
 def _has_kernel(v: Visible, W: Tensor, U: Tensor | None, missing_as: float | None) -> bool:
-    if is_recording() or under_transform() or W.dtype in HALVES:
+    if not is_plain_call() or W.dtype in HALVES:
         return False
     if isinstance(v, Ratings):
         values, fits = v.values, missing_as is not None

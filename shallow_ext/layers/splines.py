@@ -1,14 +1,14 @@
 """Radial functions plus a polynomial, fitted to each of a batch of point sets, in float64."""
 
 import math
-from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import torch
 from numpy.linalg import LinAlgError
 from torch import Tensor
 
 from shallow_ext import functional
+from shallow_ext._core.library import is_plain_call
 
 
 class Spline(NamedTuple):
@@ -52,18 +52,20 @@ class Basis(NamedTuple):
         return math.comb(self.degree + self.dimensions, self.dimensions)
 
     def _monomials(self, x: Tensor) -> Tensor:
-        columns: dict[tuple[int, ...], Tensor] = {(): torch.ones_like(x[..., 0])}
-        for degree in range(1, self.degree + 1):
-            for factors in combinations_with_replacement(range(self.dimensions), degree):
-                columns[factors] = columns[factors[:-1]] * x[..., factors[-1]]
-        return torch.stack(list(columns.values()), -1)[..., : self.monomial_count()]
+        # Each monomial, with the last coordinate among its factors.
+        found = level = [(0, torch.ones_like(x[..., 0]))]
+        for _ in range(self.degree):
+            level = [(j, low * x[..., j]) for i, low in level for j in range(i, self.dimensions)]
+            found = found + level
+        return torch.stack([column for _, column in found], -1)[..., : self.monomial_count()]
 
-    def _radial(self, x: Tensor, points: Tensor, radius: Tensor, weights: Tensor | None) -> Tensor:
+    def _radial(self, x: Tensor, points: Tensor, weights: Tensor | None) -> Tensor:
         """SciPy's kernel between them, times the weights if there are any."""
         spline, offset = KERNELS[self.kernel], 0.0
-        factor, width = radius.new_tensor(spline.sign), spline.width / abs(self.epsilon)
+        factor, width = x.new_full((), spline.sign), spline.width / abs(self.epsilon)
         if self.kernel == "linear":  # ours is 1 - r, which keeps its digits where r is near 1
-            unit = radius.amax(-1, True).log2().round().exp2()
+            extent = (points - points[:, :1]).detach().abs().amax((1, 2), True)
+            unit = extent.masked_fill(extent == 0, 1).log2().round().exp2()
             x, points, factor, offset = x / unit, points / unit, unit / width, 1.0
         if weights is None:
             values = functional.rbf(x, points, width, spline.ours)
@@ -79,15 +81,18 @@ class Basis(NamedTuple):
         middle, radius = (low + high) / 2, ((high - low) / 2).masked_fill(high == low, 1)
         monomials, count = self._monomials((points - middle) / radius), points.shape[1]
         size = count + monomials.shape[-1]
-        matrix = points.new_empty(len(points), size, size)
-        matrix[:, :count, :count] = self._radial(points, points, radius, None)
+        matrix = torch.nn.functional.pad(self._radial(points, points, None), (0, size - count) * 2)
+        if not is_plain_call():  # under vmap it may not yet have the axis that `smoothing` has
+            matrix = matrix + torch.zeros_like(smoothing[:, :1, None])
         matrix[:, :count, count:], matrix[:, count:, :count] = monomials, monomials.mT
-        matrix[:, count:, count:] = 0
         matrix.diagonal(0, 1, 2)[:, :count] += smoothing
         targets = torch.nn.functional.pad(values, (0, 0, 0, size - count))
         # The transpose is the same matrix, and in LAPACK's order.
         weights, failures = torch.linalg.solve_ex(matrix.mT, targets)
-        _check_solvable(points.detach(), monomials.detach(), smoothing.detach(), failures)
+        if is_plain_call() and failures.any():
+            _refuse(
+                *(tensor.detach()[failures.argmax()] for tensor in (points, monomials, smoothing))
+            )
         return Splines(points, middle, radius, weights)
 
     def evaluate(self, splines: Splines, x: Tensor) -> Tensor:
@@ -95,22 +100,22 @@ class Basis(NamedTuple):
         points, middle, radius, weights = splines
         count = points.shape[1]
         polynomial = self._monomials((x - middle) / radius) @ weights[:, count:]
-        return self._radial(x, points, radius, weights[:, :count]) + polynomial
+        return self._radial(x, points, weights[:, :count]) + polynomial
 
 
-def _check_solvable(points: Tensor, monomials: Tensor, smoothing: Tensor, failures: Tensor) -> None:
-    """Rounding may hide a zero pivot, so one large system is also checked for the usual causes."""
-    if len(points) > 1 and not failures.any():
-        return
-    worst = failures.argmax()
+def check_distinct(points: Tensor, smoothing: Tensor) -> None:
+    exact = points[smoothing == 0]
+    if len(exact) and len(exact.unique(dim=0)) < len(exact):
+        raise LinAlgError("Singular matrix. Some points repeat; drop them, or pass `smoothing`.")
+
+
+def _refuse(points: Tensor, monomials: Tensor, smoothing: Tensor) -> NoReturn:
+    """Says why a system is singular."""
     wanted = monomials.shape[-1]
-    if wanted and (rank := int(torch.linalg.matrix_rank(monomials[worst]))) < wanted:
+    if wanted and (rank := int(torch.linalg.matrix_rank(monomials))) < wanted:
         raise LinAlgError(
             "Singular matrix. The monomials at the data points do not have full column rank "
             f"({rank}/{wanted}); lower `degree`, or add points that are not on one line or plane."
         )
-    exact = points[worst][smoothing[worst] == 0]
-    if len(exact) and len(exact.unique(dim=0)) < len(exact):
-        raise LinAlgError("Singular matrix. Some points repeat; drop them, or pass `smoothing`.")
-    if failures.any():
-        raise LinAlgError("Singular matrix. Try `smoothing`, or a larger `epsilon`.")
+    check_distinct(points, smoothing)
+    raise LinAlgError("Singular matrix. Try `smoothing`, or a larger `epsilon`.")

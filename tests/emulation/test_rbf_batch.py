@@ -78,6 +78,16 @@ def test_each_gradient_alone(quick_gpu, bit):
     check(quick_gpu, "normalized layer", inputs, wanted=1 << bit)
 
 
+def test_items_of_very_different_sizes(quick_gpu):
+    inputs = inputs_for("layer", "center", (9, 20, 2, 2))
+    for tensor in inputs[:3]:
+        tensor[0] *= 1e-14
+        tensor[1] *= 1e14
+    inputs[2] /= 30
+    for got, want in run(quick_gpu, "layer", inputs)[2]:
+        oracle.assert_gradient(got[1], want[1])
+
+
 def test_far_rows_and_rows_with_no_terms(quick_gpu):
     inputs = inputs_for("normalized layer", "center", (19, 40, 3, 2))
     inputs[2].fill_(1e-6)

@@ -58,6 +58,9 @@ def test_other_inputs(monkeypatch):
     check(y, d, x, kernel="linear", neighbors=1)
     check(y[:1], d[:1], x, kernel="linear")
     check(y, d, x[:0])
+    check(y * [1e-12, 0], d, x * [1e-12, 0], kernel="linear")
+    sphere = torch.nn.functional.normalize(torch.randn(40, 3).double()).numpy()
+    check(sphere, d, sphere[:5], kernel="quintic")  # where the monomials are not independent
     monkeypatch.setattr("shallow_ext.layers.interpolator._ENTRIES_AT_ONCE", 500)
     check(y, d, x, neighbors=7)
 
@@ -66,6 +69,7 @@ def test_other_inputs(monkeypatch):
 def test_a_nan_stays_in_its_query_or_column(neighbors):
     y, d, x = data(shape=(2,))
     x[3, 0] = d[:, 1] = np.nan
+    x[3, 1] = 1e200
     missing = np.isnan(RBFInterpolator(y, d, neighbors)(x))
     assert missing[:, 1].all()
     assert missing[:, 0].nonzero()[0].tolist() == [3]
@@ -114,7 +118,37 @@ def test_it_is_stored_and_cast_whole(neighbors):
     other.load_state_dict(model.state_dict())
     for found in (model, other, pickle.loads(pickle.dumps(model))):
         np.testing.assert_array_equal(found(x), want)
-    np.testing.assert_allclose(model.float()(x), want, atol=1e-4)
+    np.testing.assert_array_equal(model.half()(x), want)
+
+
+@pytest.mark.parametrize("neighbors", [None, 8])
+def test_a_frozen_parameter_is_never_stale(neighbors):
+    (y, d, x), moved = data(), data(1)[0]
+    points = nn.Parameter(torch.tensor(y), requires_grad=False)
+    model = RBFInterpolator(points, d, neighbors)
+    model(x)
+    points.copy_(torch.tensor(moved))
+    np.testing.assert_allclose(model(x), RBFInterpolator(moved, d, neighbors)(x), atol=1e-10)
+
+
+@pytest.mark.parametrize("neighbors", [None, 8])
+def test_torchs_modes_and_transforms(device, neighbors):
+    y, d, x = (torch.tensor(a, device=device) for a in data())
+    with torch.inference_mode():
+        model = RBFInterpolator(y, d, neighbors)
+    want = model(x)
+    (slopes,) = torch.autograd.grad(model(x.requires_grad_()).sum(), x)
+    x = x.detach()
+    found = torch.func.vmap(torch.func.grad(lambda query: model(query[None])[0]))(x)
+    torch.testing.assert_close(found, slopes)
+    for axes in [(0, None, None), (None, 0, None), (None, None, 0)]:
+        given = (y, d, y.new_zeros(()))
+        twice = [t if a is None else torch.stack([t, t]) for t, a in zip(given, axes, strict=True)]
+        both = torch.func.vmap(lambda y, d, s: RBFInterpolator(y, d, neighbors, s)(x), axes)
+        torch.testing.assert_close(both(*twice), want.expand(2, -1))
+    program = torch.export.export(model, (x,)).module()
+    for other in (program, torch.compile(model, fullgraph=True, backend="aot_eager")):
+        torch.testing.assert_close(other(x), want)
 
 
 @pytest.mark.parametrize("library", [RBFInterpolator, scipy.interpolate.RBFInterpolator])

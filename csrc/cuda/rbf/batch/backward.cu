@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kWalkThreads)
   const RbfBatch<T>& batch = args.batch;
   const Pairs<T>& pairs = batch.pairs;
   const CenterSums<T> lines(batch);
-  const T scale = *walk.coeff_scale, factor = (side == Own::rows ? 1 : -1) / scale;
+  const T scale = walk.coeff_scales[own.item], factor = (side == Own::rows ? 1 : -1) / scale;
   own.for_runs([&](int count) {
     Run<T> values, coeffs, d_sigmas;
     own.for_terms(scale, [&](int k, const auto& term) {

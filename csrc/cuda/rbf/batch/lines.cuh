@@ -44,7 +44,7 @@ template <class T>
 struct BatchLines {
   RbfBatch<T> batch;
   Lines<T> rows, centers;
-  T* coeff_scale;
+  T* coeff_scales;  // for each item, in a backward pass
 
   SHALLOW_INLINE int64_t extras() const { return batch.pairs.features + batch.outputs; }
 };
@@ -111,17 +111,19 @@ __device__ __forceinline__ void write_center(const BatchLines<T>& job, int64_t i
   writer.copy(job.extras() + kMatrix, pairs.sigmas + index * entries, entries);
 }
 
-// A warp for each point, and first of all a block for the coefficient scale if there is to be one.
+// A warp for each point, after a block for each coefficient scale.
 template <class T>
-__global__ void __launch_bounds__(kThreads) batch_lines(BatchLines<T> job, RowExtras<T> given) {
+__global__ void __launch_bounds__(kThreads)
+    batch_lines(BatchLines<T> job, RowExtras<T> given, int64_t scales) {
   const Pairs<T>& pairs = job.batch.pairs;
-  if (blockIdx.x == 0) {
-    if (!given.grad_out.data) return;
-    const Sigmas<T> sigmas{has_sigma(pairs) ? pairs.radial : Radial::squared_distance, pairs.sigmas,
-                           job.batch.items * pairs.num_centers};
-    return find_coeff_scale(sigmas, block_shared<WarpLeasts<T>>().of, job.coeff_scale);
+  if (blockIdx.x < scales) {
+    const Sigmas<T> sigmas{has_sigma(pairs) ? pairs.radial : Radial::squared_distance,
+                           pairs.sigmas + blockIdx.x * pairs.num_centers, pairs.num_centers};
+    return find_coeff_scale(sigmas, block_shared<WarpLeasts<T>>().of,
+                            job.coeff_scales + blockIdx.x);
   }
-  const int64_t index = warp_in_grid() - kWarps, both = job.rows.pitch() + job.centers.pitch();
+  const int64_t index = warp_in_grid() - scales * kWarps,
+                both = job.rows.pitch() + job.centers.pitch();
   const int64_t item = index / both, place = index % both;
   if (item >= job.batch.items) return;
   place < job.rows.pitch() ? write_row(job, given, item, place)
@@ -138,14 +140,15 @@ struct ScratchLines : BatchLines<T> {
     const int64_t entries = pairs.metric == Metric::isotropic ? 0 : widths_per_center(pairs);
     Lines<T>&rows = this->rows = {nullptr, pairs.rows, this->extras() + kRowLines},
     &centers = this->centers = {nullptr, pairs.num_centers, this->extras() + kMatrix + entries};
-    memory = device.scratch<T>(
-        batch.items * (rows.lines * rows.pitch() + centers.lines * centers.pitch()) + 1);
+    memory = device.scratch<T>(batch.items *
+                               (rows.lines * rows.pitch() + centers.lines * centers.pitch() + 1));
     rows.data = memory.get();
     centers.data = rows.at(batch.items, 0);
-    this->coeff_scale = centers.at(batch.items, 0);
+    this->coeff_scales = centers.at(batch.items, 0);
+    const int64_t scales = given.grad_out.data ? batch.items : 0;
     const int64_t points = batch.items * (rows.pitch() + centers.pitch());
-    launch<WarpLeasts<T>>(device, {1 + ceil_div(points, kWarps)}, batch_lines<T>,
-                          BatchLines<T>(*this), given);
+    launch<WarpLeasts<T>>(device, {scales + ceil_div(points, kWarps)}, batch_lines<T>,
+                          BatchLines<T>(*this), given, scales);
   }
 };
 

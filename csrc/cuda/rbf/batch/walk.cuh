@@ -36,7 +36,8 @@ struct alignas(2 * sizeof(T)) LongSum {
   __device__ __forceinline__ LongSum plus(T term, T shrink = 1) const {
     const T before = sum * shrink, corrected = term - excess * shrink,
             after = Math<T>::add(before, corrected);
-    return {after, Math<T>::add(Math<T>::add(after, -before), -corrected)};
+    const T added = Math<T>::add(Math<T>::add(after, -before), -corrected);
+    return {after, fabs(after) <= kLargest<T> ? added : 0};  // so that infinity stays infinity
   }
 };
 
