@@ -64,11 +64,15 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     torch.set_float32_matmul_precision("highest")
     torch.manual_seed(options.seed)
-    rows, name, deadline = (
-        [],
-        machine.describe(options.device),
-        time.monotonic() + options.time_limit,
-    )
+    rows, name = [], machine.describe(options.device)
+    deadline = time.monotonic() + options.time_limit
+    limits = machine.flops_limit(options.device), machine.bandwidth_limit(options.device)
+    labels = {
+        "machine": name,
+        "commit": options.commit,
+        "flops_limit": limits[0],
+        "bandwidth_limit": limits[1],
+    }
     for case in _cases(options):
         if time.monotonic() > deadline:
             print("Out of time: the remaining cases were not run.")
@@ -76,13 +80,10 @@ def main() -> None:
         print(f"{case.work}: {case.shape}", flush=True)
         torch.compiler.reset()  # or the peers would hit the limit on recompiling
         rows += measure(case, options.device, options.rounds)
-        pd.DataFrame(rows).assign(machine=name, commit=options.commit).to_csv(
-            options.csv, index=False, float_format="%.4g"
-        )
+        pd.DataFrame(rows).assign(**labels).to_csv(options.csv, index=False, float_format="%.4g")
     if not rows:
         parser.error(f"no case holds {options.only!r}")
-    limits = machine.flops_limit(options.device), machine.bandwidth_limit(options.device)
-    table = report.summary(pd.DataFrame(rows), *limits)
+    table = report.summary(pd.DataFrame(rows).assign(**labels))
     print(f"\n{name}: {limits[0] / 1e9:.0f} GFLOP/s, {limits[1] / 1e9:.0f} GB/s")
     print(report.as_text(table))
     if "× peer" in table:

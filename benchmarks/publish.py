@@ -1,4 +1,4 @@
-"""Makes the docs' GPU table and charts from the CSV files in benchmarks/results."""
+"""Makes the docs' tables and charts from the CSV files in benchmarks/results."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,6 @@ from benchmarks import report
 
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGE = ROOT / "benchmarks/results", ROOT / "docs/performance.md"
-GENERATED = re.compile(r"(?<=<!-- benchmarks\.publish -->\n).*(?=<!-- end -->)", re.DOTALL)
 
 
 def _timings(card: Path) -> list[Path]:
@@ -28,25 +27,28 @@ def _markdown(runs: pd.DataFrame) -> str:
     def cell(value: float, form: str) -> str:
         return "" if pd.isna(value) else format(value, form)
 
-    header = ["Work", "Shape", "µs", "Fastest peer", "× peer", "× PyKeOps", "MB", "Peer's MB"]
-    header += ["Error", "Peer's error"]
+    header = ["Work", "Shape", "µs", "Fastest peer", "× peer", "× textbook", "× PyKeOps"]
+    header += ["MB", "Peer's MB", "Error", "% of limit"]
     rows = [header, ["---"] * len(header)]
     for line in report.summary(runs).to_dict("records"):
         rows.append(
             [
                 *(line["work"], line["shape"], f"{1e3 * line['ms']:,.0f}", line["fastest peer"]),
                 f"**{line['× peer']:.1f}**",
-                cell(line.get("× PyKeOps"), ".1f"),
+                *(cell(line.get(name), ".3g") for name in ("× textbook", "× PyKeOps")),
                 *(cell(line[name], ",.0f") for name in ("MB", "peer MB")),
-                *(cell(line[name], ".0e") for name in ("error", "peer error")),
+                cell(line["error"], ".0e"),
+                cell(line["% of limit"], ".0f"),
             ]
         )
     title = f"{'; '.join(runs.machine.unique())}, at commit {', '.join(runs.commit.unique())}:\n\n"
     return title + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def gpu_tables() -> str:
-    return "".join(f"\n{_markdown(_runs(card))}\n" for card in _cards())
+def _put(device: str, tables: str) -> None:
+    """Between that device's markers in the page."""
+    between = rf"(?s)(?<=<!-- benchmarks\.publish {device} -->\n).*?(?=<!-- end -->)"
+    PAGE.write_text(re.sub(between, lambda _: tables, PAGE.read_text("utf-8")), "utf-8")
 
 
 def _chart(runs: pd.DataFrame, path: Path) -> None:
@@ -68,9 +70,11 @@ def _chart(runs: pd.DataFrame, path: Path) -> None:
 
 
 def main() -> None:
-    if tables := gpu_tables():
-        PAGE.write_text(GENERATED.sub(lambda _: tables, PAGE.read_text("utf-8")), "utf-8")
-    _chart(pd.read_csv(RESULTS / "cpu.csv"), ROOT / "docs/speed.png")
+    cpu = pd.read_csv(RESULTS / "cpu.csv", dtype={"commit": str})
+    _put("cpu", f"\n{_markdown(cpu)}\n")
+    _chart(cpu, ROOT / "docs/speed.png")
+    if _cards():
+        _put("gpu", "".join(f"\n{_markdown(_runs(card))}\n" for card in _cards()))
     for card in _cards():
         _chart(_runs(card), ROOT / f"docs/speed-{card.name}.png")
 

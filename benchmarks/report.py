@@ -1,22 +1,18 @@
 """The table of a run."""
 
-import math
-
 import pandas as pd
 
 from benchmarks.harness import OURS, REFERENCE
 
 
-def summary(
-    rows: pd.DataFrame, flops_limit: float = math.inf, bandwidth_limit: float = math.inf
-) -> pd.DataFrame:
+def summary(rows: pd.DataFrame) -> pd.DataFrame:
     """One line per case: us beside its fastest peer."""
     lines = []
     for (work, shape), group in rows.groupby(["work", "shape"], sort=False):
         runners = group.set_index("runner")
         ours, peers = runners.loc[OURS], runners.drop([OURS, REFERENCE], errors="ignore")
         peer = peers.loc[peers.ms.idxmin()] if len(peers) else pd.Series(float("nan"), ours.index)
-        floor = max(ours.flops / flops_limit, ours.bytes / bandwidth_limit)
+        floor = max(ours.flops / ours.flops_limit, ours.bytes / ours.bandwidth_limit)
         lines.append(
             {
                 "work": work,

@@ -120,7 +120,7 @@ def results(module):
     hessians = [torch.autograd.functional.hessian(f, x, vectorize=v) for v in (False, True)]
     return f(x), tangent, hessians, torch.func.hessian(f)(x)
 torch.testing.assert_close(results(functional), results(reference))
-assert "shallow_ext_rbf" in functional.rbf(x.requires_grad_(), c, s).grad_fn.name()
+assert "shallow_ext_rbf" in type(functional.rbf(x.requires_grad_(), c, s).grad_fn).__name__
 """
 
 
