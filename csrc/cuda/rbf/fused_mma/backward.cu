@@ -1,4 +1,4 @@
-// The gradients of `rbf` and `rbf_linear` for a medium number of features: one pass with the
+// The gradients of `rbf` and `rbf_linear` for up to kMmaFeatures features: one pass with the
 // centres as the own side, and one with the rows if x needs a gradient. Each finds the distances
 // again, which costs less than passing coefficients through memory.
 #include "cuda/rbf/fused_mma/gradients.cuh"

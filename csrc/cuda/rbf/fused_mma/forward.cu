@@ -1,4 +1,4 @@
-// `rbf` and `rbf_linear` for a medium number of features. The rows are the own side.
+// `rbf` and `rbf_linear` for up to kMmaFeatures features. The rows are the own side.
 #include "cuda/rbf/fused_mma/pass.cuh"
 
 namespace shallow_ext::cuda {
