@@ -48,7 +48,7 @@ def _markdown(runs: pd.DataFrame) -> str:
 def _put(device: str, tables: str) -> None:
     """Between that device's markers in the page."""
     between = rf"(?s)(?<=<!-- benchmarks\.publish {device} -->\n).*?(?=<!-- end -->)"
-    PAGE.write_text(re.sub(between, lambda _: tables, PAGE.read_text("utf-8")), "utf-8")
+    PAGE.write_text(re.sub(between, lambda _: tables, PAGE.read_text("utf-8"), count=1), "utf-8")
 
 
 def _chart(runs: pd.DataFrame, path: Path) -> None:
