@@ -48,16 +48,21 @@ def _train(function: Callable[..., Tensor], grad: Tensor, *inputs: Tensor) -> Se
 
 def _rbf_trials(device: str) -> Iterator[Trial]:
     randn = partial(torch.randn, device=device)
+
+    def points(rows: int, centers: int, features: int, *per_center: int) -> Sequence[Tensor]:
+        sigmas = (1 + torch.rand(centers, *per_center, device=device)) * features**0.5
+        return randn(rows, features), randn(centers, features), sigmas
+
+    def trial(name: str, shape: str, *inputs: Tensor) -> Trial:
+        jobs = (partial(_train, getattr(module, name)) for module in (functional, reference))
+        return Trial(f"{name} and gradients, {shape}", inputs, next(jobs), next(jobs))
+
     for rows, centers, features in [(4096, 512, 3), (1024, 128, 32), (256, 96, 200)]:
-        sigmas = (1 + torch.rand(centers, device=device)) * features**0.5
-        points = randn(rows, features), randn(centers, features), sigmas
-        for name, inputs in [
-            ("rbf", (randn(rows, centers), *points)),
-            ("rbf_linear", (randn(rows, 2), *points, randn(2, centers), randn(2))),
-        ]:
-            jobs = (partial(_train, getattr(module, name)) for module in (functional, reference))
-            work = f"{name} and gradients, {rows} x {centers} x {features}"
-            yield Trial(work, inputs, next(jobs), next(jobs))
+        given, shape = points(rows, centers, features), f"{rows} x {centers} x {features}"
+        yield trial("rbf", shape, randn(rows, centers), *given)
+        yield trial("rbf_linear", shape, randn(rows, 2), *given, randn(2, centers), randn(2))
+    yield trial("rbf_logsumexp", "2048 x 256 x 3", randn(2048), *points(2048, 256, 3))
+    yield trial("rbf", "1024 x 128 x 9 widths", randn(1024, 128), *points(1024, 128, 9, 9))
 
 
 def _rbm_trials(ratings: Ratings, device: str) -> Iterator[Trial]:

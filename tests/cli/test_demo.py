@@ -10,7 +10,8 @@ from shallow_ext.cli import main, trials
 
 def test_every_family_is_accurate(device):
     table = trials.compare(Ratings.from_dense(torch.randint(-1, 2, (20, 90)).float()), device)
-    assert {work.split()[0] for work in table.work} == {"rbf", "rbf_linear", "gibbs,", "update,"}
+    families = {"rbf", "rbf_linear", "rbf_logsumexp", "gibbs,", "update,"}
+    assert {work.split()[0] for work in table.work} == families
     assert table.error.between(1e-9, 1e-5).all()
 
 
@@ -24,6 +25,7 @@ def test_wrong_kernels_fail_the_demo(monkeypatch, capsys, tmp_path):
     wrong = SimpleNamespace(
         rbf=lambda *inputs: functional.rbf(*inputs) * torch.nan,
         rbf_linear=functional.rbf_linear,
+        rbf_logsumexp=functional.rbf_logsumexp,
         gibbs=lambda *inputs, generator: functional.gibbs(*inputs),
     )
     monkeypatch.chdir(tmp_path)
