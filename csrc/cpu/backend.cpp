@@ -67,7 +67,7 @@ StoredMatrix as_matrix(const Tensor& tensor, const PairTensors& in) {
 }
 
 struct Backend {
-  static constexpr bool kUpdatesHiddenMajor = true;
+  static constexpr bool kReadsHiddenMajor = true;
   explicit Backend(const Tensor&) {}
 
   template <class T>

@@ -26,7 +26,7 @@ void* current_stream(int32_t device) {
 
 class Backend {
  public:
-  static constexpr bool kUpdatesHiddenMajor = false;
+  static constexpr bool kReadsHiddenMajor = false;
 
   explicit Backend(const Tensor& on_device) : Backend(Placement(on_device)) {}
 

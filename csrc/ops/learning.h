@@ -111,7 +111,7 @@ struct LearningOps {
                                  OptionalTensor last_step, int64_t step, double momentum,
                                  double shrink) {
     const OptimizerTensors state(parameters, velocities, last_step, step, momentum, shrink,
-                                 Backend::kUpdatesHiddenMajor);
+                                 Backend::kReadsHiddenMajor);
     const RbmShape& model = state.model;
     const BatchTensors batch(model, v0, offsets, items);
     if (batch.rows == 0) refuse("an update needs at least one row");

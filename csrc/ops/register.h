@@ -3,7 +3,7 @@
 // A Backend lives for one call. It has:
 //   Backend(const Tensor& on_device)
 //   void run(const Args&)              for each argument struct in common/, float and double
-//   bool kUpdatesHiddenMajor           whether an `Update` may be `hidden_major`
+//   bool kReadsHiddenMajor             whether the RBM's arguments may be `hidden_major`
 #pragma once
 
 #include "ops/learning.h"

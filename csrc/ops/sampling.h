@@ -49,7 +49,7 @@ struct SamplingOps {
     if (rows == 0) return {probabilities, sample};
     Backend backend(W);
     h = packed(h);
-    const bool hidden_major = !model.is_item_major(W);
+    const bool hidden_major = Backend::kReadsHiddenMajor && !model.is_item_major(W);
     W = laid_out(model, W, hidden_major);
     with_scalar(model.placement.type, [&](auto zero) {
       using T = decltype(zero);
@@ -93,7 +93,7 @@ struct SamplingOps {
     if (steps) vk = model.placement.empty(shape_of(v));
     if (v0.rows == 0) return {first, second, vk};
     Backend backend(W);
-    const bool hidden_major = !model.is_item_major(W);
+    const bool hidden_major = Backend::kReadsHiddenMajor && !model.is_item_major(W);
     W = laid_out(model, W, hidden_major);
     if (U) U = laid_out(model, *U, hidden_major);
     with_scalar(model.placement.type, [&](auto zero) {

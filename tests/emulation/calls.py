@@ -97,8 +97,6 @@ def compressed(v, first_offset=5):
 
 
 def _model(W, a=None, b=None, U=None):
-    if W.is_contiguous():
-        return _packed(W, a, b, U)
     return _packed(W.T, a, b, None if U is None else U.T)
 
 
@@ -113,7 +111,6 @@ def chain(gpu, batch, W, a, b, steps, missing_as=-1.0, U=None, row_ids=None, key
         *(visible, hidden, *batch, *_model(W, a, b if steps else None, U)),
         *(torch.tensor([key]), row_ids, steps, missing_as is not None, missing_as or 0.0, ph0),
         *((None, vk, second, CHAIN) if steps else (second, None, None, HIDDEN_DRAW)),
-        W.is_contiguous(),
     )
     return (vk, ph0, second) if steps else (ph0, second)
 
@@ -121,8 +118,7 @@ def chain(gpu, batch, W, a, b, steps, missing_as=-1.0, U=None, row_ids=None, key
 def draw_visible(gpu, h, W, b, row_ids=None):
     outputs = [poisoned((len(h), W.shape[1]), W.dtype) for _ in range(2)]
     noise = torch.tensor([KEY]), row_ids
-    fields = *W.T.shape, len(h), h, *_model(W, b=b), *noise, *outputs, W.is_contiguous()
-    gpu.call("VisibleDraw", W.dtype, *fields)
+    gpu.call("VisibleDraw", W.dtype, *W.T.shape, len(h), h, *_model(W, b=b), *noise, *outputs)
     return outputs
 
 

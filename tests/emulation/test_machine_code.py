@@ -18,16 +18,15 @@ HOT_KERNELS = {
     "fused_mma_forward": {*FRAGMENTS, STORE},
     "fused_mma_linear": {*FRAGMENTS, TENSOR_CORES},
     "fused_mma_backward": FRAGMENTS,
-    "split_bricks": {LOAD, STORE},
-    "gemm_forward": {*FRAGMENTS, STORE},
-    "gemm_backward": {*FRAGMENTS, LOAD, STORE},
-    "gemm_gradients": FRAGMENTS,
+    "gemm_forward": PRODUCT,
+    "gemm_backward": PRODUCT,
+    "gemm_gradients": PRODUCT,
     "batch_reduce": {LOAD},
     "batch_values": {LOAD},
     "batch_backward": {LOAD},
     "multiply_tiles": PRODUCT,
-    "hidden_layer": FRAGMENTS,
-    "visible_layer": FRAGMENTS,
+    "hidden_layer": PRODUCT,
+    "visible_layer": PRODUCT,
     "row_chain": {SHARED},
     "update": {LOAD, STORE},
     "catch_up": {LOAD, STORE},
@@ -43,8 +42,6 @@ STACK_FRAMES = {
     "row_chain": 24,
     "batch_backward": 32,
 }
-# These keep the sums of a long product's earlier runs on the stack, by design, and spill nothing.
-SPLIT_TILES = ["gemm_forward", "gemm_backward", "gemm_gradients", "hidden_layer", "visible_layer"]
 
 
 def disassembler():
@@ -81,7 +78,7 @@ def listings(cubins):
 
 def float_variants(kernel, by_name):
     found = [
-        value for name, value in by_name.items() if re.search(f"{len(kernel)}{kernel}I[fLN]", name)
+        value for name, value in by_name.items() if re.search(f"{len(kernel)}{kernel}I[fL]", name)
     ]
     assert found
     return found
@@ -91,10 +88,7 @@ def float_variants(kernel, by_name):
 def test_spills(cubins, kernel):
     frames = dict(re.findall(r"Function properties for (\w+)\s+(.+)", "".join(cubins.values())))
     for frame in float_variants(kernel, frames):
-        if kernel in SPLIT_TILES:
-            assert frame.startswith("128 bytes stack frame, 0 bytes spill stores"), frame
-        else:
-            assert int(frame.split()[0]) <= STACK_FRAMES.get(kernel, 0), frame
+        assert int(frame.split()[0]) <= STACK_FRAMES.get(kernel, 0), frame
 
 
 @pytest.mark.parametrize("kernel", HOT_KERNELS)

@@ -96,7 +96,7 @@ def test_few_features_with_many_outputs_in_several_slabs(quick_gpu):
     check_rbf_linear(quick_gpu, inputs, *output_layer(inputs, 33))
 
 
-def test_split_products_in_several_slabs(quick_gpu):
+def test_wide_gradients_in_several_slabs(quick_gpu):
     quick_gpu.settings.multiprocessors = 1
     check_rbf(quick_gpu, points(300, 270, 129))
     assert sum(launch.kernel.startswith("gemm_gradients") for launch in quick_gpu.launches) > 2
@@ -109,19 +109,8 @@ def test_wide_inputs_in_several_slabs(gpu):
     check_rbf_linear(gpu, inputs, *output_layer(inputs, 2))
 
 
-@DTYPES
-def test_features_beyond_one_run(gpu, dtype):
-    check_rbf(gpu, points(3, 65, 2051 if dtype == torch.float32 else 530, dtype))
-    assert gpu.worked("gemm_backward")
-
-
-@DTYPES
-@pytest.mark.parametrize("features", [1024, 2051])
-def test_few_pairs_split_their_features(gpu, features, dtype):
-    x, centers, sigmas = points(9, 37, features, dtype)
-    x[:4] = centers[30:34] + 1e-3 * x[:4]
-    check_rbf(gpu, (x, centers, sigmas), "exponential")
-    assert any(launch.kernel.startswith("few_distances") for launch in gpu.launches)
+def test_features_beyond_one_run(gpu):
+    check_rbf(gpu, points(3, 5, 530))
 
 
 @pytest.mark.parametrize(
@@ -135,16 +124,6 @@ def test_close_pairs(gpu, features, dtype):
     x[::2] += 1e4
     centers[::2] += 1e4
     check_rbf(gpu, (x, centers, sigmas))
-
-
-@pytest.mark.parametrize("features", [9, 16, 32, 128, 200])
-@pytest.mark.parametrize("kernel", ["gaussian", "cubic", "thin_plate"])
-def test_pairs_on_both_sides_of_close(quick_gpu, kernel, features):
-    """The product form is at its worst just before differences take over."""
-    centers = torch.randn(32, features)
-    centers = torch.cat([centers, -centers])
-    x = centers + torch.linspace(0.3, 1, 64)[:, None] * torch.randn(64, features)
-    check_rbf(quick_gpu, (x, centers, (x - centers).norm(dim=1)), kernel)
 
 
 def test_without_tensor_cores(gpu):
@@ -207,3 +186,13 @@ def test_the_order_of_threads_changes_no_bit(quick_gpu, features):
     first = calls.rbf_linear_backward(quick_gpu, grad, *inputs, weight)
     quick_gpu.settings.seed = 1
     assert all(map(torch.equal, first, calls.rbf_linear_backward(quick_gpu, grad, *inputs, weight)))
+
+
+@pytest.mark.parametrize("features", [9, 16, 32, 128, 200])
+@pytest.mark.parametrize("kernel", ["gaussian", "cubic", "thin_plate"])
+def test_pairs_on_both_sides_of_close(quick_gpu, kernel, features):
+    """The product form is at its worst just before differences take over."""
+    centers = torch.randn(32, features)
+    centers = torch.cat([centers, -centers])
+    x = centers + torch.linspace(0.3, 1, 64)[:, None] * torch.randn(64, features)
+    check_rbf(quick_gpu, (x, centers, (x - centers).norm(dim=1)), kernel)

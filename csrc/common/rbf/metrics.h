@@ -19,8 +19,8 @@ struct Isotropic {
   // The product form |x|² + |c|² - 2 x·c, on centred data and summed in runs of kSummedRun, is
   // accurate enough only where this holds. Other pairs, and NaN, are recomputed from differences.
   template <class T, class V>
-  static SHALLOW_INLINE auto product_form_holds(V d2, V summed_norms, T least_share = T(0.25)) {
-    return d2 > summed_norms * least_share;
+  static SHALLOW_INLINE auto product_form_holds(V d2, V summed_norms) {
+    return d2 > summed_norms * T(0.25);
   }
 };
 

@@ -66,7 +66,7 @@ struct Chain {
   T* vk;   // entries; missing ones are copied from v0
   T* phk;  // rows × hidden
   ChainGoal goal;
-  bool hidden_major = false;  // W and U are hidden × visible
+  bool hidden_major = false;  // CPU only: W and U are hidden × visible
 };
 
 // p(v|h) for every visible unit, and step 0's draw from it.
@@ -118,7 +118,7 @@ struct Update {
   const T* ph0;  // rows × hidden
   const T* phk;
   T missing_as, rate;
-  bool hidden_major = false;  // as for `Chain`, but only on the CPU and without velocities
+  bool hidden_major = false;  // as for `Chain`, and only without velocities
 };
 
 }  // namespace shallow_ext

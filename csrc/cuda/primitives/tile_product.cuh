@@ -82,20 +82,17 @@ class WarpProduct {
     });
   }
 
+ private:
   static constexpr int kDown = kTileRows<T> / 64;
 
-  static __device__ __forceinline__ int top() { return warp_index() / 2 * 16 * kDown; }
-  static __device__ __forceinline__ int left() { return warp_index() % 2 * 32; }
-
- protected:
-  T sums_[kDown][4][4] = {};
-
- private:
   static __device__ __forceinline__ Split<4> split(const Quad<float> quad) {
     Split<4> parts;
     SHALLOW_FOUR(k) parts.set_tf32(k, quad[k]);
     return parts;
   }
+
+  static __device__ __forceinline__ int top() { return warp_index() / 2 * 16 * kDown; }
+  static __device__ __forceinline__ int left() { return warp_index() % 2 * 32; }
 
   // Calls body(sum, row, quad of columns, element of that quad).
   template <class Body>
@@ -137,11 +134,13 @@ class WarpProduct {
       }
     }
   }
+
+  T sums_[kDown][4][4] = {};
 };
 
 struct Unfiltered {
   template <class T>
-  __device__ __forceinline__ void operator()(int64_t, const Quad<T>&) const {}
+  __device__ __forceinline__ void operator()(int, Quad<T>&) const {}
 };
 
 // The row of a slice that this thread loads.

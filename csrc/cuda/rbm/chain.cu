@@ -92,11 +92,11 @@ void run(const Device& device, const Chain<T, Unit>& args) {
   if (v0.is_compressed() || !args.masked) {
     return may_tile ? run_tiled_chain(device, args, {}) : run_row_chain(device, args, {});
   }
-  const auto memory = device.scratch<int32_t>(v0.entries + v0.rows + may_tile);
-  int32_t* const counts = memory.get() + v0.entries;
-  bool* const use_tiles = may_tile ? reinterpret_cast<bool*>(counts + v0.rows) : nullptr;
-  const RatedIndex index{use_tiles, memory.get(), counts};
-  if (may_tile) launch<WarpSums>(device, {1}, choose_form<T, Unit>, v0, least_share, use_tiles);
+  const auto use_tiles = device.scratch<bool>(may_tile);
+  const auto table = device.scratch<int32_t>(v0.entries), counts = device.scratch<int32_t>(v0.rows);
+  const RatedIndex index{use_tiles.get(), table.get(), counts.get()};
+  if (may_tile)
+    launch<WarpSums>(device, {1}, choose_form<T, Unit>, v0, least_share, use_tiles.get());
   launch<WarpCounts>(device, {v0.rows}, index_rated<T, Unit>,
                      row_major(v0.values, v0.rows, args.visible),
                      row_major(args.vk, v0.rows, args.visible), index);

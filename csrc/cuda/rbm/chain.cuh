@@ -18,7 +18,7 @@ struct RatedIndex {
 
 // A block for each row, at the cost of its rated entries, with all steps in one launch.
 template <class T, class Unit>
-void run_row_chain(const Device& device, Chain<T, Unit> args, const RatedIndex& index);
+void run_row_chain(const Device& device, const Chain<T, Unit>& args, const RatedIndex& index);
 
 // A tiled product for each layer of each step.
 template <class T, class Unit>

@@ -1,11 +1,11 @@
 // The Gibbs chain at the cost of the rated entries. A block takes one row through all its steps. A
 // warp reads an item's weights once in a step: it draws the item from them, and while they are
 // still in registers, adds them to the next step's hidden units.
+#include "cuda/primitives/column_sums.cuh"
 #include "cuda/primitives/warp.cuh"
 #include "cuda/rbm/chain.cuh"
 #include "cuda/rbm/compressed.cuh"
 #include "cuda/rbm/draw.cuh"
-#include "cuda/rbm/item_major.cuh"
 
 namespace shallow_ext::cuda {
 namespace {
@@ -278,19 +278,20 @@ void launch_rows(const Device& device, const Chain<T, Unit>& args, const RatedIn
 }  // namespace
 
 template <class T, class Unit>
-void run_row_chain(const Device& device, Chain<T, Unit> args, const RatedIndex& index) {
-  // A dense batch pays for the sums even at missing_as = 0, so that a NaN weight shows as in a
+void run_row_chain(const Device& device, const Chain<T, Unit>& args, const RatedIndex& index) {
+  // A dense batch pays for these even at missing_as = 0, so that a NaN weight shows as in a
   // product.
-  const bool with_sums = args.masked && (args.missing_as != 0 || !args.v0.is_compressed());
-  const ItemMajor<T> weights(device, args, with_sums, index.use_tiles);
-  args.model = weights.model;
+  Scratch<T> weight_sums;
+  if (args.masked && (args.missing_as != 0 || !args.v0.is_compressed())) {
+    weight_sums = column_sums(device, row_major(args.model.W, args.visible, args.hidden));
+  }
   const auto launch_with = args.hidden <= 4 * kWarp   ? launch_rows<T, Unit, 4>
                            : args.hidden <= 8 * kWarp ? launch_rows<T, Unit, 8>
                                                       : launch_rows<T, Unit, kMostLaneUnits<T>>;
-  launch_with(device, args, index, weights.weight_sums);
+  launch_with(device, args, index, weight_sums.get());
 }
 
-template void run_row_chain(const Device&, Chain<float>, const RatedIndex&);
-template void run_row_chain(const Device&, Chain<double>, const RatedIndex&);
+template void run_row_chain(const Device&, const Chain<float>&, const RatedIndex&);
+template void run_row_chain(const Device&, const Chain<double>&, const RatedIndex&);
 
 }  // namespace shallow_ext::cuda

@@ -86,8 +86,8 @@ void serve(int64_t operation, const cuda::Device& device, Fields& f) {
       [&] { run(RbfLinearBackward<T>{pairs(), f, f, f, {f, f, f}, f}); },
       [&] { run(RbfBatchForward<T>{items(), f, f, f}); },
       [&] { run(RbfBatchBackward<T>{items(), f, f, f, f, f, f, f, {f, f, f}, f, f}); },
-      [&] { run(Chain<T>{f, f, batch(), {f, f, f, f}, {f, f}, f, f, f, f, f, f, f, f, f}); },
-      [&] { run(VisibleDraw<T>{f, f, f, f, {f, f, f, f}, {f, f}, f, f, f}); },
+      [&] { run(Chain<T>{f, f, batch(), {f, f, f, f}, {f, f}, f, f, f, f, f, f, f, f}); },
+      [&] { run(VisibleDraw<T>{f, f, f, f, {f, f, f, f}, {f, f}, f, f}); },
       [&] { run(CatchUp<T>{optimizer(), f, f}); },
       [&] { run(Update<T>{optimizer(), batch(), f, f, f, f, f}); },
       [&] { commit_fault(device, f); }};

@@ -203,7 +203,7 @@ class OwnPoints {
         float& distance = square[2 * i + h][k];
         const float summed = norms_[i] + norms[k];
         distance = summed + distance * scales_[i] * scales[k];
-        if (!Isotropic::product_form_holds(distance, summed, kCloseShare))
+        if (!Isotropic::product_form_holds<float>(distance, summed))
           close |= 1u << (8 * i + 4 * h + k);
       }
     }
@@ -218,9 +218,6 @@ class OwnPoints {
   }
 
  private:
-  // With few features close pairs are common, but a short sum also rounds less.
-  static constexpr float kCloseShare = kFeatures <= 16 ? 0.125f : 0.25f;
-
   __device__ __forceinline__ bool is_at_edge(const OtherPanel<kFeatures>& panel) const {
     return panel.first + kPanelPoints > pass_.others.given.rows || first + 2 > pass_.own.given.rows;
   }

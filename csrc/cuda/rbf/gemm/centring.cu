@@ -1,5 +1,4 @@
 // Moves x and the centres to a common origin, which keeps their norms small beside their distances.
-#include "cuda/primitives/block_sum.cuh"
 #include "cuda/rbf/gemm/slab.cuh"
 #include "cuda/rbf/origin.cuh"
 
@@ -16,26 +15,18 @@ __global__ void __launch_bounds__(kThreads) find_origin(Pairs<T> pairs, T* origi
   if (feature < pairs.features) origin[feature] = origin_at(centers_of(pairs), feature);
 }
 
-// From this many features on, a point is worth a whole block.
-constexpr int kLongPoint = 2048;
-
-// A warp for each point, or for each eighth of a long one.
+// A warp for each point.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     centre_points(Pairs<T> pairs, const T* origin, Matrix<T> centred, T* norms) {
-  const bool is_long = pairs.features >= kLongPoint;
-  const int64_t point = is_long ? blockIdx.x : warp_in_grid();
+  const int64_t point = warp_in_grid();
   if (point >= centred.rows) return;
   const T* given =
       point < pairs.rows ? x_of(pairs).at(point, 0) : centers_of(pairs).at(point - pairs.rows, 0);
-  const Range own = is_long ? piece_of(pairs.features,
-                                       round_up(ceil_div(pairs.features, kWarps), 4), warp_index())
-                            : Range{0, pairs.features};
-  T norm = warp_distance(
-      given + own.begin, origin + own.begin, own.count,
-      [&](int64_t f, const Quad<T>& quad) { centred.store(point, own.begin + f, quad); });
-  if (is_long) norm = T(sum_over_warps(norm));
-  if ((is_long ? threadIdx.x : lane_index()) == 0) norms[point] = norm;
+  const T norm = warp_distance(given, origin, pairs.features, [&](int64_t f, const Quad<T>& quad) {
+    centred.store(point, f, quad);
+  });
+  if (lane_index() == 0) norms[point] = norm;
 }
 
 }  // namespace
@@ -49,12 +40,8 @@ CentredPairs<T>::CentredPairs(const Device& device, const Pairs<T>& pairs)
   T* const origin = centred_.matrix.at(points, 0);
   launch<WarpLeasts<T>>(device, {ceil_div(pairs.features, kThreads) + 1}, find_origin<T>, pairs,
                         origin, norms_.get() + points);
-  launch<WarpSums>(device, {pairs.features >= kLongPoint ? points : ceil_div(points, kWarps)},
-                   centre_points<T>, pairs, origin, centred_.matrix.rows_in({0, points}),
-                   norms_.get());
-  if (pairs.distances) return;
-  distances_ = distances_if_few(device, slab({0, pairs.rows}, {0, pairs.num_centers}));
-  pairs_.distances = distances_.get();
+  launch(device, {ceil_div(points, kWarps)}, centre_points<T>, pairs, origin,
+         centred_.matrix.rows_in({0, points}), norms_.get());
 }
 
 template <class T>

@@ -1,43 +1,21 @@
 // Squared distances as a product, then the radial function, for a tile of pairs in each block.
-#include "cuda/primitives/split_tile.cuh"
+#include "cuda/primitives/tile_product.cuh"
 #include "cuda/rbf/gemm/slab.cuh"
 #include "cuda/rbf/radial_square.cuh"
 
 namespace shallow_ext::cuda {
 namespace {
 
-// The product of a slab's points, which is skipped where the distances are known.
+// Skipped where the distances are known.
 template <class T>
-struct PointProduct {
-  Tiling<T> tiling;
-  SplitMatrix x, centers;
-
-  // `split` must outlive the launch.
-  PointProduct(const Device& device, const Slab<T>& slab, SplitMatrices<2>& split)
-      : tiling(slab.x.given.rows, slab.centers.given.rows, slab.x.given.columns) {
-    if constexpr (std::is_same_v<T, float>) {
-      if (splits<T>(device) && !slab.distances.data) {
-        split.fill<Unchanged>(device, {{slab.x.centred}, {slab.centers.centred}});
-      }
-    }
-    x = split.of[0], centers = split.of[1];
-  }
-
-  __device__ __forceinline__ Tile multiply(const Slab<T>& slab) const {
-    Tile tile = tiling.of_block();
-    if (slab.distances.data) return tile;
-    // Stating the strides and the depth, which the compiler cannot know, saves registers.
-    Matrix<const T> left = slab.x.centred, right = slab.centers.centred;
-    left.column_stride = right.column_stride = 1;
-    tile.depth = {0, left.columns};
-    if (splits<T>()) {
-      multiply_split(x, centers, tile);
-    } else {
-      multiply_tile(block_shared<ProductShared<T>>(), left, right, tile);
-    }
-    return tile;
-  }
-};
+__device__ __forceinline__ void multiply_points(ProductShared<T>& shared, const Slab<T>& slab,
+                                                const Tile& tile) {
+  if (slab.distances.data) return;
+  // Stating the strides and the depth, which the compiler cannot know, saves registers.
+  Matrix<const T> x = slab.x.centred, centers = slab.centers.centred;
+  x.column_stride = centers.column_stride = 1;
+  multiply_tile(shared, x, centers, {tile.top, tile.left, 0, {0, x.columns}});
+}
 
 // A thread's 4 × 4 pairs, from one of the tile's slices of 64 rows.
 template <class T>
@@ -79,7 +57,7 @@ struct PairSquare {
       const int across = owner % kSideQuads - quad_across();
       const T distance = warp_distance(slab.x.given.at(row + 4 * down + bit / 4, 0),
                                        slab.centers.given.at(center + 4 * across + bit % 4, 0),
-                                       slab.x.given.columns);
+                                       slab.x.given.columns, [](int64_t, const Quad<T>&) {});
       if (lane_index() != owner) continue;
       pending &= pending - 1;
       SHALLOW_SQUARE(i, j) { distances[i][j] = bit == 4 * i + j ? distance : distances[i][j]; }
@@ -89,9 +67,10 @@ struct PairSquare {
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentTiles<T>)
-    gemm_forward(Slab<T> slab, PointProduct<T> product, StoredMatrix<T> values) {
+    gemm_forward(Slab<T> slab, Tiling<T> tiling, StoredMatrix<T> values) {
   auto& shared = block_shared<ProductShared<T>>();
-  const Tile tile = product.multiply(slab);
+  const Tile tile = tiling.of_block();
+  multiply_points(shared, slab, tile);
   const auto widths = Widths<T>::load(slab.sigmas, tile.left + 4 * quad_across());
 #pragma unroll 1
   for (int slice = 0; slice < kSlices<T>; ++slice) {
@@ -103,10 +82,11 @@ __global__ void __launch_bounds__(kThreads, kResidentTiles<T>)
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentTiles<T>)
-    gemm_backward(Slab<T> slab, PointProduct<T> product, StoredMatrix<T> incoming,
-                  Matrix<T> grad_coeffs, Matrix<T> values, Sink<T> grad_sigmas) {
+    gemm_backward(Slab<T> slab, Tiling<T> tiling, StoredMatrix<T> incoming, Matrix<T> grad_coeffs,
+                  Matrix<T> values, Sink<T> grad_sigmas) {
   auto& shared = block_shared<ProductShared<T>>();
-  const Tile tile = product.multiply(slab);
+  const Tile tile = tiling.of_block();
+  multiply_points(shared, slab, tile);
 #pragma unroll 1
   for (int slice = 0; slice < kSlices<T>; ++slice) {
     PairSquare<T> pairs(shared, slab, tile, slice);
@@ -132,23 +112,26 @@ __global__ void __launch_bounds__(kThreads, kResidentTiles<T>)
   grad_sigmas.put(tile.top / kTileRows<T>, 0, center, total);
 }
 
+template <class T>
+Tiling<T> tiling_of(const Slab<T>& slab) {
+  return {slab.x.given.rows, slab.centers.given.rows, slab.x.given.columns};
+}
+
 }  // namespace
 
 template <class T>
 void Slab<T>::evaluate(const Device& device, StoredMatrix<T> values) const {
-  SplitMatrices<2> split;
-  const PointProduct<T> product(device, *this, split);
-  launch<TileShared<T>>(device, {product.tiling.blocks()}, gemm_forward<T>, *this, product, values);
+  const Tiling<T> tiling = tiling_of(*this);
+  launch<ProductShared<T>>(device, {tiling.blocks()}, gemm_forward<T>, *this, tiling, values);
 }
 
 template <class T>
 void Slab<T>::differentiate(const Device& device, StoredMatrix<T> incoming, Matrix<T> grad_coeffs,
                             Matrix<T> values, Matrix<T> grad_sigmas, Write write) const {
-  SplitMatrices<2> split;
-  const PointProduct<T> product(device, *this, split);
-  const PartialSums<T> sums(device, grad_sigmas, product.tiling.down.value(), write);
-  launch<TileShared<T>>(device, {product.tiling.blocks()}, gemm_backward<T>, *this, product,
-                        incoming, grad_coeffs, values, sums.sink());
+  const Tiling<T> tiling = tiling_of(*this);
+  const PartialSums<T> sums(device, grad_sigmas, tiling.down.value(), write);
+  launch<ProductShared<T>>(device, {tiling.blocks()}, gemm_backward<T>, *this, tiling, incoming,
+                           grad_coeffs, values, sums.sink());
   finish<T>(device, {&sums});
 }
 

@@ -11,7 +11,7 @@
 namespace shallow_ext::cuda {
 namespace {
 
-// Four waves of tiles: 35 MB on an H100.
+// Four waves of tiles. On an H100 that is 35 MB, within its second-level cache.
 constexpr int64_t kSlabBytesPerMultiprocessor = 256 << 10;
 
 template <class T>
@@ -81,7 +81,10 @@ class SlabPairs {
     }
     const Slab<T> slab = centred_->slab(rows, centers);
     slab.differentiate(device_, incoming, grad_coeffs, values, sigmas, per_center);
-    slab.add_gradients(device_, grad_coeffs.readonly(), x, grad_centers, per_row, per_center);
+    slab.x.add_gradients(device_, grad_coeffs.readonly(), slab.centers, slab.coeff_scale, x,
+                         per_row);
+    slab.centers.add_gradients(device_, grad_coeffs.readonly().transposed(), slab.x,
+                               slab.coeff_scale, grad_centers, per_center);
   }
 
  private:

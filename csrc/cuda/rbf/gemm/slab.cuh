@@ -4,7 +4,7 @@
 #pragma once
 
 #include "cuda/primitives/partial_sums.cuh"
-#include "cuda/primitives/tile_product.cuh"
+#include "cuda/primitives/warp.cuh"
 #include "cuda/rbf/pairs.cuh"
 #include "cuda/rbf/stored_matrix.cuh"
 
@@ -15,6 +15,10 @@ template <class T>
 struct Points {
   Matrix<const T> given, centred;
   const T* norms;  // squared, of the centred points
+
+  // grad = Σ grad_coeffs × (these - others) / coefficient scale, unless grad is absent.
+  void add_gradients(const Device& device, Matrix<const T> grad_coeffs, const Points& others,
+                     const T* coeff_scale, Matrix<T> grad, Write write) const;
 };
 
 // A rectangle of pairs.
@@ -31,16 +35,7 @@ struct Slab {
   // `grad_sigmas` is a single row.
   void differentiate(const Device& device, StoredMatrix<T> incoming, Matrix<T> grad_coeffs,
                      Matrix<T> values, Matrix<T> grad_sigmas, Write write) const;
-
-  // Each side's gradient, unless it is absent: Σ grad_coeffs × (own - others) / coefficient scale.
-  void add_gradients(const Device& device, Matrix<const T> grad_coeffs, Matrix<T> grad_x,
-                     Matrix<T> grad_centers, Write per_row, Write per_center) const;
 };
-
-// All of the slab's squared distances, row by row, or null unless it has few pairs and many
-// features.
-template <class T>
-Scratch<T> distances_if_few(const Device& device, const Slab<T>& slab);
 
 // Centred copies of x and of the centres, their norms, and the coefficient scale.
 template <class T>
@@ -54,7 +49,6 @@ class CentredPairs {
   Pairs<T> pairs_;
   ScratchMatrix<T> centred_;  // x, the centres, and then the origin
   Scratch<T> norms_;          // and then the coefficient scale
-  Scratch<T> distances_;
 };
 
 // A stored coefficient has its last bit set if its pair is close. Zero is never marked, and stays
@@ -75,9 +69,9 @@ __device__ __forceinline__ bool is_marked(double grad_coeff) {
 
 // The squared distance between two points, by a whole warp. visit(feature, differences) sees each
 // quad.
-template <class T, class Visit = Unfiltered>
+template <class T, class Visit>
 __device__ __forceinline__ T warp_distance(const T* a, const T* b, int64_t features,
-                                           const Visit& visit = {}) {
+                                           const Visit& visit) {
   constexpr int kRun = 64 * 4 * kWarp;  // before rounding errors could mount up
   T total = 0;
   for (int64_t run = 0; run < features; run += kRun) {
