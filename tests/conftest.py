@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -35,6 +36,14 @@ def threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def skipping(monkeypatch):
+    """Skips far pairs at any size, unless it is called with another setting."""
+    choose = functools.partial(monkeypatch.setenv, "SHALLOW_EXT_SKIP")
+    choose("1")
+    return choose
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <thread>
 
+#include "common/rbf/nearby/bounds.h"
 #include "cpu/kernels.h"
 #include "cpu/runtime.h"
 #include "ops/register.h"
@@ -70,6 +71,10 @@ struct Backend {
   static constexpr bool kReadsHiddenMajor = true;
   explicit Backend(const Tensor&) {}
 
+  static bool may_skip(const RbfBatch<float>& batch) {
+    return shallow_ext::may_skip(batch, repays_sampling(batch.pairs));
+  }
+
   template <class T>
   void run(const RbfForward<T>& args, const StoredTensors& stored) {
     const int64_t size = args.storage == Storage::native ? sizeof(T) : 2;
@@ -104,6 +109,10 @@ struct Backend {
   template <class T>
   void run(const RbfBatchBackward<T>& args) {
     kernels<T>().rbf_batch_backward(args);
+  }
+  template <class T>
+  void run(const RbfLinearDirectional<T>& args) {
+    kernels<T>().rbf_linear_directional(args);
   }
   template <class T>
   void run(const Chain<T>& args) {
@@ -296,7 +305,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> rbf_directional(Tensor grad, Tensor x
                              readable<T>(tangent_centers),
                              readable<T>(tangent_sigmas),
                              grads.pointers<T>(),
-                             writable<T>(derivative)};
+                             writable<T>(derivative),
+                             in.features};
       for (int i = 0; i < more; ++i) args.tangent_x[1 + i] = readable<T>(more_x) + i * x.numel();
       Bridge::run(in, args, {&grads});
     });

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <numeric>
 #include <optional>
 #include <type_traits>
@@ -55,8 +56,9 @@ template <class T>
 static constexpr Kernels<T> kKernels = {with_plain_sum<rbf_forward<T>>,
                                         with_plain_sum<rbf_backward<T>>,
                                         rbf_directional<T>,
-                                        rbf_batch_forward<T>,
-                                        rbf_batch_backward<T>,
+                                        for_items<T, RbfBatchForward, forward_item<T>>,
+                                        for_items<T, RbfBatchBackward, backward_item<T>>,
+                                        for_items<T, RbfLinearDirectional, directional_item<T>>,
                                         rbf_linear_forward<T>,
                                         with_plain_sum<rbf_linear_backward<T>>,
                                         chain<T, Binary>,

@@ -6,6 +6,7 @@
 
 #include "common/rbf/arguments.h"
 #include "common/rbm/arguments.h"
+#include "cpu/runtime.h"
 
 namespace shallow_ext::cpu {
 
@@ -39,7 +40,12 @@ struct RbfDirectional {
   // tangent.
   const T *tangent_x[kMostTangents], *tangent_centers, *tangent_sigmas;
   PairGradients<T> grads;
-  T* derivative;  // rows × centers: the gradient in `grad`, or null
+  T* derivative;          // rows × centers: the gradient in `grad`, or null
+  int64_t tangent_pitch;  // between the rows of a `tangent_x`
+  // With an output layer, `grad` and `derivative` are rows × outputs instead.
+  int64_t outputs = 0;
+  const T* weight = nullptr;
+  T* grad_weight = nullptr;
 };
 
 template <class T>
@@ -69,6 +75,7 @@ struct Kernels {
   void (*rbf_directional)(const RbfDirectional<T>&, const StoredTensors&);
   void (*rbf_batch_forward)(const RbfBatchForward<T>&);
   void (*rbf_batch_backward)(const RbfBatchBackward<T>&);
+  void (*rbf_linear_directional)(const RbfLinearDirectional<T>&);
   void (*rbf_linear_forward)(const RbfLinearForward<T>&, const StoredTensors&);
   void (*rbf_linear_backward)(const RbfLinearBackward<T>&, const StoredTensors&);
   bool (*chain)(const Chain<T>&);  // false if it met a masked value above 1
@@ -88,6 +95,13 @@ struct KernelSet {
 };
 
 extern const KernelSet kBaseline, kAvx2, kAvx512;
+
+// Whether a look at a sample of the pairs costs next to nothing, and skipping some could pay.
+template <class T>
+SHALLOW_INLINE bool repays_sampling(const Pairs<T>& pairs) {
+  const double count = double(pairs.rows) * pairs.num_centers;
+  return std::min(pairs.rows, pairs.num_centers) >= 256 && count >= 2e6 * threads_for(count);
+}
 
 // The names of the instruction sets that this processor runs, slowest first.
 std::vector<std::string> supported_isas();

@@ -46,8 +46,8 @@ class LargeScratch {
 // While threads share out whole jobs, this keeps each job on the thread that took it.
 struct OneThread {
   static inline thread_local bool in_force = false;
-  OneThread() { in_force = true; }
-  ~OneThread() { in_force = false; }
+  const bool before = std::exchange(in_force, true);
+  ~OneThread() { in_force = before; }
 };
 
 // How many threads a job deserves. `cycles` is a rough cost on one.

@@ -30,6 +30,8 @@ class Backend {
 
   explicit Backend(const Tensor& on_device) : Backend(Placement(on_device)) {}
 
+  static bool may_skip(const RbfBatch<float>& batch) { return layer_may_skip(batch); }
+
   template <class Args>
   void run(const Args& args) {
     cuda::run(device_, args);

@@ -36,6 +36,9 @@ class Device : public Capabilities {
 
   // Sorts the `count` keys, at least one, that `write` queues a kernel to fill in.
   virtual SortedKeys sort(int64_t count, const std::function<void(int32_t*)>& write) const = 0;
+  // The same for 64-bit keys, of which it gives the places alone.
+  virtual Scratch<int64_t> order(int64_t count,
+                                 const std::function<void(int64_t*)>& write) const = 0;
 
  protected:
   Device(void* stream, Capabilities capabilities) : Capabilities(capabilities), stream(stream) {}

@@ -16,7 +16,7 @@ namespace shallow_ext::cuda {
 
 // The most features that each form of the RBF kernels takes, and the most outputs in one launch.
 // Registers set these.
-constexpr int kDirectFeatures = 8;
+constexpr int kDirectFeatures = 8, kDirectOutputs = 4 * kDirectFeatures;
 constexpr int kMmaFeatures = 128, kMmaOutputs = 32;
 
 template <class T>
@@ -52,8 +52,7 @@ void run(const Device& device, const Args<T>& args) {
     outputs = args.outputs;
   }
   const int64_t features = args.pairs.features;
-  if (features <= kDirectFeatures && outputs <= 4 * kDirectFeatures)
-    return run_direct(device, args);
+  if (features <= kDirectFeatures && outputs <= kDirectOutputs) return run_direct(device, args);
   if constexpr (std::is_same_v<T, float>) {
     const bool fits =
         kDirectFeatures < features && features <= kMmaFeatures && outputs <= 2 * kMmaOutputs;
@@ -62,6 +61,11 @@ void run(const Device& device, const Args<T>& args) {
   run_gemm(device, args);
 }
 
+// Whether a plain output layer of these sizes should come as a batch, to skip far pairs.
+bool layer_may_skip(const RbfBatch<float>&);
+
+template <class T>
+void run(const Device&, const RbfLinearDirectional<T>&);
 template <class T>
 void run(const Device&, const RbfBatchForward<T>&);
 template <class T>

@@ -1,6 +1,7 @@
 // The RBF operators, from tensors to kernel arguments, for either device's `Backend` (register.h).
 #pragma once
 
+#include <cstdlib>
 #include <tuple>
 
 #include "common/rbf/radial.h"
@@ -18,6 +19,15 @@ inline Radial radial_named(StringHandle name) {
   refuse("kernel is '" + kernel +
          "', but must be one of " SHALLOW_RADIAL_FUNCTIONS(SHALLOW_LIST) "or a callable");
 #undef SHALLOW_LIST
+}
+
+// SHALLOW_EXT_SKIP is read in each call, so that one process can time both ways.
+inline Skipping wanted_skipping() {
+  const char* given = std::getenv("SHALLOW_EXT_SKIP");
+  const std::string wish = given && *given ? given : "auto";
+  if (wish == "auto") return Skipping::automatic;
+  if (wish == "0" || wish == "1") return wish == "0" ? Skipping::never : Skipping::always;
+  refuse("SHALLOW_EXT_SKIP is '" + wish + "', but must be 0 (never), 1 (always) or auto");
 }
 
 inline Storage storage_of(ScalarType type) {
@@ -224,6 +234,14 @@ struct RbfOps {
       Tensor out = in.given.empty(shape);
       return bias ? torch::stable::copy_(out, *bias) : torch::stable::zero_(out);
     }
+    if (may_skip(in, outputs)) {
+      const Tensor out = in.computed.empty(shape);
+      run_as_batch(in, weight, [&](const auto& batch, auto zero) {
+        using T = decltype(zero);
+        return RbfBatchForward<T>{batch, writable<T>(out), nullptr, nullptr, readable<T>(bias)};
+      });
+      return in.narrowed(out);
+    }
     const Tensor out = Bridge::large_results(in).empty(shape);
     const bool halves = Bridge::large_results(in).type != in.computed.type;
     with_scalar(in.computed.type, [&](auto zero) {
@@ -243,12 +261,21 @@ struct RbfOps {
     weight = checked_weight(in, weight);
     const int64_t outputs = weight.size(0);
     in.given.require("grad", grad, "x", extended(in.leading, outputs));
-    grad = Bridge::large_input(in, grad);
-    const bool has_terms = !in.empty() && outputs > 0;
-    const GradientTensors grads(in, Bridge::large_results(in), wanted, has_terms);
+    const bool has_terms = !in.empty() && outputs > 0, skips = has_terms && may_skip(in, outputs);
+    grad = skips ? in.widened(grad) : Bridge::large_input(in, grad);
+    const GradientTensors grads(in, skips ? in.computed : Bridge::large_results(in), wanted,
+                                has_terms);
     const Tensor grad_weight =
         gradient(in.computed, Wanted(wanted).fourth, {outputs, in.num_centers}, has_terms);
-    if (has_terms && Wanted(wanted).any()) {
+    if (skips && Wanted(wanted).any()) {
+      run_as_batch(in, weight, [&](const auto& batch, auto zero) {
+        using T = decltype(zero);
+        RbfBatchBackward<T> job{batch};
+        job.grad_out = readable<T>(grad), job.row_stride = outputs, job.column_stride = 1;
+        job.grads = grads.pointers<T>(), job.grad_weight = writable<T>(grad_weight);
+        return job;
+      });
+    } else if (has_terms && Wanted(wanted).any()) {
       with_scalar(in.computed.type, [&](auto zero) {
         using T = decltype(zero);
         Bridge::run(
@@ -262,6 +289,30 @@ struct RbfOps {
   }
 
  private:
+  template <class T>
+  static RbfBatch<T> as_batch(const PairTensors& in, int64_t outputs) {
+    RbfBatch<T> batch{1, in.pairs<T>(), Reduction::sum, nullptr, outputs};
+    batch.pairs.skipping = wanted_skipping();
+    return batch;
+  }
+
+  // Far pairs are skipped only in a batch, so such a layer goes as a batch of one.
+  static bool may_skip(const PairTensors& in, int64_t outputs) {
+    return Backend::may_skip(as_batch<float>(in, outputs));
+  }
+
+  template <class MakeJob>
+  static void run_as_batch(const PairTensors& in, const Tensor& weight, const MakeJob& make_job) {
+    const Tensor x = in.widened(in.x), centers = in.widened(in.centers);
+    with_scalar(in.computed.type, [&](auto zero) {
+      using T = decltype(zero);
+      RbfBatch<T> batch = as_batch<T>(in, weight.size(0));
+      batch.pairs.x = readable<T>(x), batch.pairs.centers = readable<T>(centers);
+      batch.weight = readable<T>(weight);
+      Backend(x).run(make_job(batch, zero));
+    });
+  }
+
   static Tensor checked_weight(const PairTensors& in, const Tensor& weight) {
     require_matrix("weight", weight, "(outputs, centres)");
     return in.input("weight", weight, {weight.size(0), in.num_centers});

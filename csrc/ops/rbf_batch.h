@@ -26,11 +26,10 @@ struct BatchedPairTensors {
 
   BatchedPairTensors(const Tensor& x, const Tensor& centers, const Tensor& scales,
                      const OptionalTensor& log_weights, const OptionalTensor& weight,
-                     const OptionalTensor& distances, StringHandle kernel,
-                     StringHandle reduction_name)
+                     const OptionalTensor& distances, StringHandle kernel, Reduction reduction)
       : placement(x),
         radial(radial_named(kernel)),
-        reduction(reduction_named(reduction_name)),
+        reduction(reduction),
         x(packed(x)),
         centers(packed(centers)),
         scales(packed(scales)),
@@ -82,7 +81,8 @@ struct BatchedPairTensors {
                          readable<T>(scales),
                          readable<T>(distances),
                          radial,
-                         metric};
+                         metric,
+                         wanted_skipping()};
     return {items,
             pairs,
             reduction,
@@ -92,6 +92,21 @@ struct BatchedPairTensors {
   }
 };
 
+// One for each input, of which `wanted` has a bit each.
+struct FiveGradients {
+  std::vector<Tensor> of;
+
+  FiveGradients(const BatchedPairTensors& in, int64_t wanted, const OptionalTensor (&inputs)[5]) {
+    for (const OptionalTensor& input : inputs) {
+      const bool is_wanted = input && (wanted >> of.size() & 1);
+      of.push_back(
+          gradient(in.placement, is_wanted, input ? shape_of(*input) : Shape{}, in.has_terms()));
+    }
+  }
+
+  auto tuple() const { return std::tuple(of[0], of[1], of[2], of[3], of[4]); }
+};
+
 template <class Backend>
 struct RbfBatchOps {
   static std::tuple<Tensor, Tensor, Tensor> forward(Tensor x, Tensor centers, Tensor scales,
@@ -99,7 +114,7 @@ struct RbfBatchOps {
                                                     OptionalTensor weight, OptionalTensor distances,
                                                     StringHandle kernel, StringHandle reduction) {
     const BatchedPairTensors in(x, centers, scales, log_weights, weight, distances, kernel,
-                                reduction);
+                                reduction_named(reduction));
     const Tensor out = in.placement.empty(in.result());
     Tensor maxima = in.placement.empty(in.per_row()), sums = in.placement.empty(in.per_row());
     if (!in.has_terms()) {
@@ -120,25 +135,19 @@ struct RbfBatchOps {
       Tensor scales, OptionalTensor log_weights, OptionalTensor weight, OptionalTensor distances,
       StringHandle kernel, StringHandle reduction, int64_t wanted) {
     const BatchedPairTensors in(x, centers, scales, log_weights, weight, distances, kernel,
-                                reduction);
+                                reduction_named(reduction));
     in.placement.require("grad", grad, "x", in.result());
     if (out.has_value() != in.normalizes()) refuse("out must be given unless the reduction is sum");
     if (out) in.placement.require("out", *out, "x", in.result());
     in.placement.require("maxima", maxima, "x", in.per_row());
     in.placement.require("sums", sums, "x", in.per_row());
     out = packed(out), maxima = packed(maxima), sums = packed(sums);
-    std::vector<Tensor> grads;
-    for (const OptionalTensor& input :
-         {OptionalTensor(x), {centers}, {scales}, log_weights, weight}) {
-      const bool is_wanted = input && (wanted >> grads.size() & 1);
-      grads.push_back(
-          gradient(in.placement, is_wanted, input ? shape_of(*input) : Shape{}, in.has_terms()));
-    }
-    const auto results = std::tuple(grads[0], grads[1], grads[2], grads[3], grads[4]);
-    if (!in.has_terms()) return results;
+    if (weight || in.reduction == Reduction::logsumexp) grad = packed(grad);  // to skip far pairs
+    const FiveGradients grads(in, wanted, {x, centers, scales, log_weights, weight});
+    if (!in.has_terms()) return grads.tuple();
     with_scalar(in.placement.type, [&](auto zero) {
       using T = decltype(zero);
-      const auto at = [&](int index) { return writable<T>(grads[index]); };
+      const auto at = [&](int index) { return writable<T>(grads.of[index]); };
       Backend(x).run(RbfBatchBackward<T>{in.batch<T>(),
                                          readable<T>(out),
                                          readable<T>(maxima),
@@ -151,7 +160,37 @@ struct RbfBatchOps {
                                          at(3),
                                          at(4)});
     });
-    return results;
+    return grads.tuple();
+  }
+
+  static std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> directional(
+      Tensor grad, Tensor x, Tensor centers, Tensor sigmas, Tensor weight, Tensor tangents_x,
+      OptionalTensor tangent_centers, OptionalTensor tangent_sigmas, StringHandle kernel,
+      int64_t wanted) {
+    const BatchedPairTensors in(x, centers, sigmas, std::nullopt, weight, std::nullopt, kernel,
+                                Reduction::sum);
+    const auto checked = [&](const char* name, const OptionalTensor& tensor, const Shape& shape) {
+      if (tensor) in.placement.require(name, *tensor, "x", shape);
+      return packed(tensor);
+    };
+    const int64_t count =
+        tangents_x.dim() == 4 ? std::clamp<int64_t>(tangents_x.size(2), 1, kMostTangents) : 1;
+    in.placement.require("sigmas", sigmas, "x", {in.items, in.num_centers});
+    grad = *checked("grad", grad, in.result());
+    tangents_x = *checked("tangents_x", tangents_x, {in.items, in.rows, count, in.features});
+    tangent_centers = checked("tangent_centers", tangent_centers, shape_of(centers));
+    tangent_sigmas = checked("tangent_sigmas", tangent_sigmas, shape_of(sigmas));
+    const FiveGradients grads(in, wanted, {x, centers, sigmas, weight, grad});
+    if (!in.has_terms()) return grads.tuple();
+    with_scalar(in.placement.type, [&](auto zero) {
+      using T = decltype(zero);
+      const auto at = [&](int index) { return writable<T>(grads.of[index]); };
+      const Tangents<T> tangents{int(count), readable<T>(tangents_x), readable<T>(tangent_centers),
+                                 readable<T>(tangent_sigmas)};
+      Backend(x).run(RbfLinearDirectional<T>{
+          in.batch<T>(), tangents, readable<T>(grad), {at(0), at(1), at(2)}, at(3), at(4)});
+    });
+    return grads.tuple();
   }
 };
 

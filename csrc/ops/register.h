@@ -3,6 +3,7 @@
 // A Backend lives for one call. It has:
 //   Backend(const Tensor& on_device)
 //   void run(const Args&)              for each argument struct in common/, float and double
+//   static bool may_skip(RbfBatch)     whether it would try to skip far pairs
 //   bool kReadsHiddenMajor             whether the RBM's arguments may be `hidden_major`
 #pragma once
 
@@ -22,6 +23,7 @@ void register_operators(Library& m) {
   m.impl("rbf_linear_backward", TORCH_BOX(&RbfOps<Backend>::rbf_linear_backward));
   m.impl("rbf_batch", TORCH_BOX(&RbfBatchOps<Backend>::forward));
   m.impl("rbf_batch_backward", TORCH_BOX(&RbfBatchOps<Backend>::backward));
+  m.impl("rbf_linear_directional", TORCH_BOX(&RbfBatchOps<Backend>::directional));
   m.impl("gibbs", TORCH_BOX(&SamplingOps<Backend>::gibbs));
   m.impl("sample_hidden", TORCH_BOX(&SamplingOps<Backend>::sample_hidden));
   m.impl("sample_visible", TORCH_BOX(&SamplingOps<Backend>::sample_visible));

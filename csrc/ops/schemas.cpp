@@ -27,6 +27,13 @@ STABLE_TORCH_LIBRARY(shallow_ext, m) {
       "rbf_linear_backward(Tensor grad, Tensor x, Tensor centers, Tensor sigmas, Tensor weight, "
       "str kernel, int wanted) -> (Tensor, Tensor, Tensor, Tensor)");
 
+  // As `rbf_directional`, for a batch of output layers, on either device. `tangents_x` is (items,
+  // rows, tangents, features). Returns the gradients in the five tensors before it, `grad`'s last.
+  m.def(
+      "rbf_linear_directional(Tensor grad, Tensor x, Tensor centers, Tensor sigmas, Tensor weight, "
+      "Tensor tangents_x, Tensor? tangent_centers, Tensor? tangent_sigmas, str kernel, int wanted) "
+      "-> (Tensor, Tensor, Tensor, Tensor, Tensor)");
+
   // Every tensor has the items along a first axis. `scales` holds a width for each centre, or the
   // diagonal or the whole of a lower triangle that whitens its differences. Returns the result,
   // (items, rows, columns), and each row's maximum and sum unless the reduction is "sum".

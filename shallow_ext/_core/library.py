@@ -96,14 +96,17 @@ def is_plain_call() -> bool:
     return not (is_recording() or under_transform())
 
 
-def use_kernels(tensor: Tensor) -> bool:
-    """Whether a call on this tensor goes to the compiled kernels rather than to the reference."""
-    # Custom operators give silent zeros under forward-mode AD and some stacks of transforms.
-    if under_transform():
-        return False
+def has_kernels(tensor: Tensor) -> bool:
+    """Whether its device has."""
     return tensor.is_cpu or (
         _gpu_has_kernels(tensor.device.index) if tensor.is_cuda else tensor.is_meta
     )
+
+
+def use_kernels(tensor: Tensor) -> bool:
+    """Whether a call on this tensor may go straight to an operator."""
+    # Custom operators give silent zeros under forward-mode AD and some stacks of transforms.
+    return not under_transform() and has_kernels(tensor)
 
 
 def build_info() -> dict[str, Any]:

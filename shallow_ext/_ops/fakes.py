@@ -19,6 +19,7 @@ _BACKWARD = (
     "rbf_batch_backward",
     "rbf_directional",
     "rbf_linear_backward",
+    "rbf_linear_directional",
     "squared_distances_backward",
     "hidden_logits_backward",
 )
@@ -72,6 +73,7 @@ _FAKES: dict[Any, Any] = {
     ops.rbf_batch_backward: lambda *args: _gradients(args[-1], *args[4:9]),
     ops.rbf_backward: lambda *args: _gradients(args[-1], *args[1:4]),
     ops.rbf_directional: lambda *args: _gradients(args[-1], *args[1:4], args[0]),
+    ops.rbf_linear_directional: lambda *args: _gradients(args[-1], *args[1:5], args[0]),
     ops.squared_distances_backward: lambda *args: _gradients(args[-1], *args[1:3]),
     ops.rbf_linear_backward: lambda *args: _gradients(args[-1], *args[1:5]),
     ops.gibbs: lambda v, *rest: (v.new_empty(v.shape), *_hidden_pair(v, *rest)),

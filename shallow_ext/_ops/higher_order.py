@@ -1,129 +1,198 @@
-"""The backward pass of `rbf` under `create_graph=True`, differentiable to any order.
+"""The derivatives of directional.py as one Function, whose own derivatives are more calls of it.
 
-A tangent is a direction in (x, centers, sigmas), with None for a part that stays still. Everything
-here is a gradient, in those three and in `grad`, of
-
-    Σ grad * (the derivative of the activations along each of some tangents).
-
-With no tangents, that is the usual backward pass. Its own backward pass has one tangent more.
+So it is differentiable to any order, backward and forward, under `create_graph=True` and under
+torch.func, and holds nothing but its inputs.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from shallow_ext import reference
-from shallow_ext._core.library import operator
-from shallow_ext._ops.graph import Gradients, asked_for, only, wanted_bits
-from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, reference_kernel, vjp
-from shallow_ext.reference.rbf import rbf_over
-
-_MOST_TANGENTS = 4  # that the kernel takes
-_Tangent = Sequence[Tensor | None]
-_backward, _directional = operator("rbf_backward"), operator("rbf_directional")
+from shallow_ext._core.library import is_recording, under_transform
+from shallow_ext._core.private import is_batched_gradient, under_torch_func
+from shallow_ext._ops import directional
+from shallow_ext._ops.directional import GRAD, INPUTS, POINTS, WEIGHT, Request, Tensors
+from shallow_ext._ops.graph import Gradients, asked_for
+from shallow_ext._ops.unfused import by_autograd
 
 
-def gradients(
-    kernel: str, inputs: Sequence[Tensor], tangents: Sequence[_Tangent], needs: Sequence[bool]
-) -> Gradients:
-    """One for each of `needs`, which follows `inputs`: x, centers, sigmas and perhaps grad."""
-    if not any(needs):
-        return [None] * len(needs)
-    if not (inputs[0].is_cpu and _has_kernel(tangents)):
-        # The operator itself, which also works under vmap.
-        rbf = partial(rbf_over, operator("squared_distances"), kernel=reference_kernel(kernel))
-        return _nested(rbf, inputs, tangents, needs)
-    if torch.is_grad_enabled():
-        return _Fused.apply(
-            kernel, needs, *inputs, *(part for tangent in tangents for part in tangent)
-        )
-    return _fused(kernel, inputs, tangents, needs)
+def is_differentiated() -> bool:
+    """Whether the backward pass that is running must itself carry derivatives, or a batch."""
+    return torch.is_grad_enabled() or under_transform()
 
 
-def _is_of_x_alone(tangent: _Tangent) -> bool:
-    return tangent[1] is None and tangent[2] is None
+def transforms_take_functions() -> bool:
+    """torch.compile refuses a Function with a `jvp`, and `functionalize` refuses them all."""
+    if is_recording():
+        return False
+    try:
+        _Sum.apply(*torch.zeros(2, device="cpu"))
+    except RuntimeError:
+        return False
+    return True
 
 
-def _has_kernel(tangents: Sequence[_Tangent]) -> bool:
+def result(kernel: str, reduction: str, *inputs: Tensor | None) -> Tensor:
+    """Of (x, centers, scales, log_weights, weight), for a call under a transform."""
+    request = Request(kernel, reduction, (False,) * GRAD + (True,))
+    return _Derivative.apply(request, *inputs, None)[0]
+
+
+def _is_vectorized(tensors: Tensors) -> bool:
+    """By autograd's own vmap, as with `vectorize=True`, under which a Function loses its graph."""
+    return not under_torch_func() and any(t is not None and is_batched_gradient(t) for t in tensors)
+
+
+def gradients(request: Request, tensors: Tensors) -> Gradients:
+    """`directional.evaluate`, with a graph where one is wanted."""
+    if not any(request.needs):
+        return [None] * INPUTS
+    if not is_differentiated():
+        return directional.evaluate(request, tensors)
+    if _is_vectorized(tensors[GRAD : GRAD + 1]) or _graph_is_quicker(request, tensors):
+        return directional.by_nesting(request, tensors)
+    return _spread(_Derivative.apply(request, *tensors), request.needs)
+
+
+def _graph_is_quicker(request: Request, tensors: Tensors) -> bool:
+    """Where the result is N × K already, and its next derivative would have no kernel."""
+    with_one_more = (*tensors, tensors[0], None, None, None)
     return (
-        len(tangents) <= _MOST_TANGENTS and len(tangents) - sum(map(_is_of_x_alone, tangents)) <= 1
+        tensors[WEIGHT] is None
+        and directional.is_plain(request, tensors)
+        and not under_transform()
+        and not directional.has_kernel(request, tensors if tensors[INPUTS:] else with_one_more)
     )
 
 
-def _fused(
-    kernel: str, inputs: Sequence[Tensor], tangents: Sequence[_Tangent], needs: Sequence[bool]
+def _spread(found: Gradients, needs: Sequence[bool]) -> Gradients:
+    each = iter(found)
+    return [next(each) if needed else None for needed in needs]
+
+
+def _hessian_product(
+    request: Request, tensors: Tensors, direction: Gradients, wanted: Sequence[bool]
 ) -> Gradients:
-    *points, grad = inputs
-    wanted = wanted_bits(needs)
-    if not tangents:
-        return only(needs, _backward(grad, *points, kernel, None, wanted))
-    first, *others = sorted(tangents, key=_is_of_x_alone)  # their order does not matter
-    more = [x for x, _, _ in others if x is not None]
-    more_x = torch.stack(more) if more else None
-    return only(needs, _directional(grad, *points, kernel, *first, more_x, wanted))
+    """How the `wanted` gradients change along a direction. Both follow `tensors`.
+
+    A Hessian is symmetric, so this is the backward pass and the forward one alike.
+    """
+    terms: list[list[Tensor]] = [[] for _ in tensors]
+    tangents = [slice(start, start + POINTS) for start in range(INPUTS, len(tensors), POINTS)]
+
+    def add(varied: Tensors, asked: Sequence[bool], places: slice) -> None:
+        needs = (*asked[places], False, False)[:INPUTS]
+        found = gradients(replace(request, needs=needs), varied)
+        for collected, term in zip(terms[places], found, strict=False):
+            collected += [] if term is None else [term]
+
+    points = slice(POINTS)
+    for group in (points, slice(WEIGHT, GRAD), slice(GRAD, INPUTS), *tangents):
+        if all(part is None for part in direction[group]):
+            continue
+        varied, asked = list(tensors), list(wanted)
+        if group is points:
+            varied += direction[group]
+        else:  # the sum is linear in the others, so the direction takes their place
+            varied[group], asked[group] = direction[group], [False] * len(asked[group])
+        add(varied, asked, slice(INPUTS))
+        for tangent in tangents:  # its gradient is that of the points, without it
+            add(varied[: tangent.start] + varied[tangent.stop :], asked, tangent)
+    plus = _Sum.apply if under_transform() else torch.add
+    return [reduce(plus, collected) if collected else None for collected in terms]
 
 
-def _nested(
-    rbf: Callable[..., Tensor],
-    inputs: Sequence[Tensor],
-    tangents: Sequence[_Tangent],
-    needs: Sequence[bool],
-) -> Gradients:
-    """What `gradients` returns, by differentiating `rbf` once for each tangent and once more."""
+class _Sum(torch.autograd.Function):
+    """In a `jvp` rule, torch's own operations drop an outer jvp's tangents. Functions do not."""
 
-    def all_but_last(*views: Tensor) -> Gradients:
-        found: Gradients = [rbf(*views[:3])]
-        for weights, tangent in zip([views[3:], *tangents], tangents, strict=False):
-            found = vjp(found, weights, views, [part is not None for part in tangent], True)
-        return found
-
-    return by_autograd(all_but_last, inputs, tangents[-1] if tangents else inputs[3:], needs)
-
-
-class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, kernel: str, needs: Sequence[bool], *tensors: Any) -> Any:
-        ctx.kernel = kernel
+    def forward(first: Tensor, second: Tensor) -> Tensor:
+        return first + second
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        return grad, grad
+
+    @staticmethod
+    def jvp(ctx: Any, first: Tensor, second: Tensor) -> Tensor:
+        return _Sum.apply(first, second)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *terms: Tensor) -> tuple[Tensor, int]:
+        lined_up = (
+            _batched(t, dim, info.batch_size, 0) for t, dim in zip(terms, in_dims, strict=True)
+        )
+        return _Sum.apply(*lined_up), 0
+
+
+def _batched(tensor: Tensor, dim: int | None, size: int, axis: int) -> Tensor:
+    """With vmap's batch along `axis`."""
+    if dim is None:
+        tensor, dim = tensor.expand(size, *tensor.shape), 0
+    return tensor.movedim(dim, axis)
+
+
+class _Derivative(torch.autograd.Function):
+    """Gives only the gradients that are needed."""
+
+    @staticmethod
+    def forward(request: Request, *tensors: Any) -> tuple[Tensor, ...]:
+        # Detached, since a caller could not write into a view that was made in here.
+        return tuple(t.detach() for t in directional.evaluate(request, tensors) if t is not None)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.request, *tensors = inputs
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*tensors)
-        return tuple(_fused(kernel, tensors[:4], _tangents_among(tensors), needs))
+        ctx.save_for_forward(*tensors)
 
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
-        tensors, tangent = ctx.saved_tensors, incoming[:3]
-        needs, tangents = asked_for(ctx, tensors), _tangents_among(tensors)
-        if needs_plain_torch(*incoming):
-            rbf = partial(reference.rbf, kernel=reference_kernel(ctx.kernel))
-            used = [part is not None for part in incoming]
+        request, tensors = ctx.request, ctx.saved_tensors
+        direction, wanted = _spread(incoming, request.needs), asked_for(ctx, tensors)
+        if _is_vectorized(incoming) and (
+            torch.is_grad_enabled()
+            or not directional.has_kernel(request, (*tensors, *direction[:POINTS]))
+        ):
+            used = replace(request, needs=tuple(part is not None for part in direction))
 
             def again(*views: Any) -> Gradients:
-                return _nested(rbf, views[:4], _tangents_among(views), used)
+                return directional.by_nesting(used, views)
 
-            return None, None, *by_autograd(again, tensors, incoming, needs)
-        totals: list[Tensor | None] = [None] * len(tensors)
+            return None, *by_autograd(again, tensors, direction, wanted)
+        return None, *_hessian_product(request, tensors, direction, wanted)
 
-        def add(start: int, count: int, grad: Tensor, along: list[_Tangent]) -> None:
-            wanted = needs[start : start + count]
-            found = gradients(ctx.kernel, (*tensors[:3], grad), along, wanted)
-            for place, term in enumerate(found, start):
-                if term is not None:
-                    total = totals[place]
-                    totals[place] = term if total is None else total + term
+    @staticmethod
+    def jvp(ctx: Any, _: None, *direction: Tensor | None) -> tuple[Tensor | None, ...]:
+        request, tensors = ctx.request, ctx.saved_tensors
+        wanted = [*request.needs, *[False] * (len(tensors) - INPUTS)]
+        found = _hessian_product(request, tensors, direction, wanted)
+        return tuple(term for term, needed in zip(found, wanted, strict=True) if needed)
 
-        def add_all(count: int, grad: Tensor, more: list[_Tangent]) -> None:
-            add(0, count, grad, tangents + more)
-            for n in range(len(tangents)):  # the sum is linear in each tangent
-                add(4 + 3 * n, 3, grad, tangents[:n] + tangents[n + 1 :] + more)
-
-        if any(part is not None for part in tangent):
-            add_all(4, tensors[3], [tangent])
-        if len(incoming) == 4 and incoming[3] is not None:  # takes the place of `grad`
-            add_all(3, incoming[3], [])
-        return None, None, *totals
-
-
-def _tangents_among(tensors: Sequence[Any]) -> list[_Tangent]:
-    return [tensors[start : start + 3] for start in range(4, len(tensors), 3)]
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, request: Request, *tensors: Any) -> tuple[Any, Any]:
+        """The batch joins the rows if it concerns those alone, and otherwise the items."""
+        dims, size = in_dims[1:], info.batch_size
+        concerned = [dim is not None for dim in dims]
+        concerned[:INPUTS] = map(max, concerned, request.needs)
+        axis = int(
+            all(directional.is_per_row(place) for place, is_so in enumerate(concerned) if is_so)
+        )
+        folded = [
+            tensor
+            if tensor is None or (axis and not directional.is_per_row(place))
+            else _batched(tensor, dim, size, axis).flatten(axis, axis + 1)
+            for place, (tensor, dim) in enumerate(zip(tensors, dims, strict=True))
+        ]
+        each = _batched(tensors[0], dims[0], size, 0).shape[1 + axis]
+        found = _Derivative.apply(request, *folded)
+        return tuple(t.unflatten(axis, (size, each)) for t in found), (axis,) * len(found)

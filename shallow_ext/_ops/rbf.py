@@ -1,32 +1,37 @@
 """Autograd for the fused RBF operators."""
 
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from shallow_ext import reference
 from shallow_ext._core.library import is_recording, operator
 from shallow_ext._core.precision import widened
+from shallow_ext._ops.directional import Request
 from shallow_ext._ops.distances import squared_distances
 from shallow_ext._ops.graph import Gradients, asked_for, needs_graph, only, wanted_bits
-from shallow_ext._ops.higher_order import gradients
-from shallow_ext._ops.unfused import by_autograd, needs_plain_torch, reference_kernel
+from shallow_ext._ops.higher_order import gradients, is_differentiated
 
 _rbf, _rbf_backward = operator("rbf"), operator("rbf_backward")
 rbf_linear, _rbf_linear_backward = operator("rbf_linear"), operator("rbf_linear_backward")
 
 
+def _differentiable_gradients(ctx: Any, grad: Tensor, *inputs: Any) -> Gradients:
+    """In x, centers, sigmas and weight. Autograd narrows each to its input's dtype."""
+    needs = asked_for(ctx, inputs)
+    x, grad = (widened(t).reshape(1, t.shape[:-1].numel(), t.shape[-1]) for t in (inputs[0], grad))
+    centers, sigmas, weight = (t if t is None else widened(t).unsqueeze(0) for t in inputs[1:])
+    request = Request(ctx.kernel, "sum", (*needs[:3], False, needs[3], False))
+    found = gradients(request, (x, centers, sigmas, None, weight, grad))
+    pairs = zip((*found[:3], found[4]), inputs, strict=True)
+    return [term if term is None else term.reshape(tensor.shape) for term, tensor in pairs]
+
+
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, centers, sigmas, distances = ctx.saved_tensors
+    if is_differentiated():
+        return *_differentiable_gradients(ctx, grad, x, centers, sigmas, None), None
     needs = ctx.needs_input_grad[:3]
-    if needs_plain_torch(grad):
-        function = partial(reference.rbf, kernel=reference_kernel(ctx.kernel))
-        return *by_autograd(function, (x, centers, sigmas), [grad], needs), None, None
-    if torch.is_grad_enabled():
-        needs = asked_for(ctx, (x, centers, sigmas))
-        return *gradients(ctx.kernel, (x, centers, sigmas, grad), (), needs), None, None
     found = _rbf_backward(grad, x, centers, sigmas, ctx.kernel, distances, wanted_bits(needs))
     return *only(needs, found), None, None
 
@@ -36,29 +41,10 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None) -> None:
     ctx.save_for_backward(x, centers, sigmas, distances)
 
 
-def _linear_gradients_with_graph(ctx: Any, grad: Tensor) -> Gradients:
-    """As for the two layers in turn. Autograd narrows each gradient to its input's dtype."""
-    inputs = ctx.saved_tensors
-    *needs, needs_weight = asked_for(ctx, inputs)
-    x, centers, sigmas, weight, grad = map(widened, (*inputs, grad))
-    found: Gradients = [None] * 3
-    with torch.autocast(grad.device.type, enabled=False):
-        if any(needs):
-            found = gradients(ctx.kernel, (x, centers, sigmas, grad @ weight), (), needs)
-        if not needs_weight:
-            return *found, None
-        leading = list(range(grad.dim() - 1))
-        values = rbf(x, centers, sigmas, ctx.kernel)
-        return *found, torch.tensordot(grad, values, (leading, leading))
-
-
 def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     needs = ctx.needs_input_grad
-    if needs_plain_torch(grad):
-        function = partial(reference.rbf_linear, kernel=ctx.kernel)
-        grads = by_autograd(function, ctx.saved_tensors, [grad], needs[:4])
-    elif torch.is_grad_enabled():
-        grads = _linear_gradients_with_graph(ctx, grad)
+    if is_differentiated():
+        grads = _differentiable_gradients(ctx, grad, *ctx.saved_tensors)
     else:
         found = _rbf_linear_backward(grad, *ctx.saved_tensors, ctx.kernel, wanted_bits(needs[:4]))
         grads = only(needs[:4], found)

@@ -1,23 +1,19 @@
-"""Autograd for the operator that serves every form. Its higher derivatives are the reference's."""
+"""Autograd for the operator that serves every form."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from shallow_ext._core.library import is_recording, operator
+from shallow_ext._core.library import is_recording, operator, under_transform
+from shallow_ext._ops import higher_order
 from shallow_ext._ops import rbf as plain
-from shallow_ext._ops.graph import needs_graph, only, wanted_bits
-from shallow_ext._ops.unfused import (
-    SCALED_DISTANCE,
-    by_autograd,
-    needs_plain_torch,
-    reference_kernel,
-)
+from shallow_ext._ops.directional import MOST_FULL_FEATURES, Request
+from shallow_ext._ops.graph import asked_for, needs_graph, only, wanted_bits
+from shallow_ext._ops.unfused import SCALED_DISTANCE, SQUARED_DISTANCE
 from shallow_ext.reference.radial import Kernel
 from shallow_ext.reference.rbf import rbf_batch as _reference
 
-_MOST_FULL_FEATURES = 4  # Triangular::kMostTerms
 _forward, _backward_kernel = operator("rbf_batch"), operator("rbf_batch_backward")
 
 
@@ -33,12 +29,9 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 
 def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     saved, needs = ctx.saved_tensors, ctx.needs_input_grad[:5]
-    if torch.is_grad_enabled() or needs_plain_torch(grad):
-
-        def again(*inputs: Any) -> Tensor:
-            return _reference(*inputs, reference_kernel(ctx.kernel), ctx.reduction)
-
-        return *by_autograd(again, saved[3:8], [grad], needs), None, None, None
+    if higher_order.is_differentiated():
+        request = Request(ctx.kernel, ctx.reduction, (*asked_for(ctx, saved[3:8]), False))
+        return *higher_order.gradients(request, (*saved[3:8], grad)), None, None
     found = _backward_kernel(grad, *saved, ctx.kernel, ctx.reduction, wanted_bits(needs))
     return *only(needs, found), None, None, None
 
@@ -55,7 +48,7 @@ def _kept_distances(x: Tensor, centers: Tensor, scales: Tensor, *rest: Any) -> T
     ):
         return None
     with torch.no_grad():
-        return _forward(x, centers, scales, None, None, None, "squared_distance", "sum")[0]
+        return _forward(x, centers, scales, None, None, None, SQUARED_DISTANCE, "sum")[0]
 
 
 def rbf_batch(
@@ -68,9 +61,11 @@ def rbf_batch(
     reduction: str,
 ) -> Tensor:
     """`reference.rbf.rbf_batch`, by the quickest operator. A callable `kernel` stands for u."""
-    if scales.dim() == 4 and x.shape[-1] > _MOST_FULL_FEATURES:
+    if scales.dim() == 4 and x.shape[-1] > MOST_FULL_FEATURES:
         return _reference(x, centers, scales, log_weights, weight, kernel, reduction)
     name = kernel if isinstance(kernel, str) else SCALED_DISTANCE
+    if under_transform():
+        return higher_order.result(name, reduction, x, centers, scales, log_weights, weight)
     if scales.dim() > 2 or reduction != "sum" or x.shape[0] != 1:
         inputs = x, centers, scales, log_weights, weight
         return _forward(*inputs, _kept_distances(*inputs), name, reduction)[0]

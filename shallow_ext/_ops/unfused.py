@@ -12,6 +12,7 @@ from shallow_ext._ops.graph import Gradients
 from shallow_ext.reference.radial import Kernel
 
 SCALED_DISTANCE = "scaled_distance"  # the operators' name for the u that a callable takes
+SQUARED_DISTANCE = "squared_distance"
 
 
 def reference_kernel(name: str) -> Kernel:
@@ -61,12 +62,5 @@ def by_autograd(
     with torch.enable_grad(), torch.autocast(inputs[0].device.type, enabled=False):
         # Fresh views keep each gradient partial, even if one input was computed from another.
         views: list[Any] = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
-        if any(
-            needed and not view.requires_grad for view, needed in zip(views, needs, strict=False)
-        ):
-            raise RuntimeError(
-                "torch.func.grad and jvp cannot differentiate the backward pass of a shallow_ext "
-                "function that was called outside them; call it inside the transformed function"
-            )
         out = function(*views)
         return vjp([out] if isinstance(out, Tensor) else out, weights, views, needs, graph)

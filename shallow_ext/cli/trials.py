@@ -1,10 +1,12 @@
 """Each family of kernels beside the pure-torch reference: how much quicker, and how far off."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
+from unittest.mock import patch
 
 import pandas as pd
 import torch
@@ -46,6 +48,18 @@ def _train(function: Callable[..., Tensor], grad: Tensor, *inputs: Tensor) -> Se
     return out.detach(), *torch.autograd.grad(out, leaves, grad)
 
 
+def _penalty(function: Callable[..., Tensor], *inputs: Tensor) -> Sequence[Tensor]:
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    (slopes,) = torch.autograd.grad(function(*leaves).sum(), leaves[0], create_graph=True)
+    return torch.autograd.grad(slopes.square().sum(), leaves)
+
+
+def _skipping(function: Callable[..., Tensor], *inputs: Tensor) -> Sequence[Tensor]:
+    """A GPU would skip far pairs unasked only at sizes that are too large for the reference."""
+    with patch.dict(os.environ, SHALLOW_EXT_SKIP="1"):
+        return _train(function, *inputs)
+
+
 def _rbf_trials(device: str) -> Iterator[Trial]:
     randn = partial(torch.randn, device=device)
 
@@ -53,8 +67,8 @@ def _rbf_trials(device: str) -> Iterator[Trial]:
         sigmas = (1 + torch.rand(centers, *per_center, device=device)) * features**0.5
         return randn(rows, features), randn(centers, features), sigmas
 
-    def trial(name: str, shape: str, *inputs: Tensor) -> Trial:
-        jobs = (partial(_train, getattr(module, name)) for module in (functional, reference))
+    def trial(name: str, shape: str, *inputs: Tensor, job: Job = _train) -> Trial:
+        jobs = (partial(job, getattr(module, name)) for module in (functional, reference))
         return Trial(f"{name} and gradients, {shape}", inputs, next(jobs), next(jobs))
 
     for rows, centers, features in [(4096, 512, 3), (1024, 128, 32), (256, 96, 200)]:
@@ -63,6 +77,11 @@ def _rbf_trials(device: str) -> Iterator[Trial]:
         yield trial("rbf_linear", shape, randn(rows, 2), *given, randn(2, centers), randn(2))
     yield trial("rbf_logsumexp", "2048 x 256 x 3", randn(2048), *points(2048, 256, 3))
     yield trial("rbf", "1024 x 128 x 9 widths", randn(1024, 128), *points(1024, 128, 9, 9))
+    given = *points(1024, 256, 2), randn(1, 256)
+    yield trial("rbf_linear", "1024 x 256 x 2 slopes", *given, job=_penalty)
+    *places, sigmas = points(2048, 1024, 2)
+    given = randn(2048, 1), *places, sigmas / 100, randn(1, 1024)
+    yield trial("rbf_linear", "2048 x 1024 x 2 narrow", *given, job=_skipping)
 
 
 def _rbm_trials(ratings: Ratings, device: str) -> Iterator[Trial]:

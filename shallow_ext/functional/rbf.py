@@ -5,20 +5,26 @@ from typing import Any
 from torch import Tensor
 
 from shallow_ext import reference
-from shallow_ext._core.checks import check_optional_tensors, check_tensors
-from shallow_ext._core.forms import is_plain
-from shallow_ext._core.library import use_kernels
+from shallow_ext._core.checks import check_optional_tensors, check_pairs, check_tensors
+from shallow_ext._core.forms import as_batch, is_plain
+from shallow_ext._core.library import has_kernels, use_kernels
 from shallow_ext._core.precision import without_autocast
 from shallow_ext._ops import distances
 from shallow_ext._ops import rbf as plain
+from shallow_ext._ops.higher_order import transforms_take_functions
 from shallow_ext._ops.rbf_batch import rbf_batch
+from shallow_ext._ops.unfused import SQUARED_DISTANCE
 from shallow_ext.reference.radial import KERNELS, Kernel
 from shallow_ext.reference.rbf import Sigmas, evaluate, reduction_for
 from shallow_ext.reference.rbf import rbf_batch as reference_batch
 
 
+def _is_fused(x: Tensor) -> bool:
+    return use_kernels(x) or (has_kernels(x) and transforms_take_functions())
+
+
 def _any_form(x: Tensor, *arguments: Any) -> Tensor:
-    return evaluate(rbf_batch if use_kernels(x) else reference_batch, x, *arguments)
+    return evaluate(rbf_batch if _is_fused(x) else reference_batch, x, *arguments)
 
 
 def _has_own_operator(x: Tensor, centers: Tensor, sigmas: Sigmas, kernel: Kernel) -> bool:
@@ -31,9 +37,13 @@ def _has_own_operator(x: Tensor, centers: Tensor, sigmas: Sigmas, kernel: Kernel
 def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
     """|x - centers[k]|², from (..., D) and (K, D) to (..., K). Accurate wherever the data lie."""
     check_tensors(x=x, centers=centers)
-    if not use_kernels(x):
+    if use_kernels(x):
+        return distances.squared_distances(x, centers)
+    if not _is_fused(x):
         return reference.squared_distances(x, centers)
-    return distances.squared_distances(x, centers)
+    check_pairs(x, centers, None)
+    out = rbf_batch(*as_batch(x, centers, 1, None, None, None)[:5], SQUARED_DISTANCE, "sum")
+    return out.reshape(*x.shape[:-1], len(centers)).to(x.dtype)
 
 
 @without_autocast
@@ -73,8 +83,7 @@ def rbf_linear(
 ) -> Tensor:
     """`linear(rbf(x, centers, sigmas, ...), weight, bias)`, from (..., D) to (..., C).
 
-    The (..., K) activations are never stored, unless `kernel` is a callable or a gradient is taken
-    with `create_graph=True`.
+    The (..., K) activations are never stored, for any derivative, unless `kernel` is a callable.
     """
     check_tensors(x=x, centers=centers, weight=weight)
     check_optional_tensors(bias=bias)

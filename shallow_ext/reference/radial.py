@@ -74,7 +74,7 @@ def _matern(order: float, factor: Sequence[float]) -> RadialFunction:
     """A polynomial in a = √order u, times exp(-a)."""
     series = [
         sum(c * (-1) ** (n - i) / math.factorial(n - i) for i, c in enumerate(factor[: n + 1]))
-        for n in range(10)
+        for n in range(14)
     ]
 
     def formula(a: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from shallow_ext.reference.radial import Kernel, check_kernel, inv_sigma, log_ra
 Sigmas = Tensor | float
 
 
-def _broadcast_distances(x: Tensor, centers: Tensor) -> Tensor:
+def broadcast_distances(x: Tensor, centers: Tensor) -> Tensor:
     return (x.unsqueeze(-2) - centers).square().sum(-1)
 
 
@@ -122,7 +122,7 @@ def reduction_for(normalized: bool) -> str:
 def squared_distances(x: Tensor, centers: Tensor) -> Tensor:
     """The twin of `functional.squared_distances`."""
     check_pairs(x, centers, None)
-    out = in_blocks(_broadcast_distances, widened(x).reshape(-1, x.shape[-1]), widened(centers))
+    out = in_blocks(broadcast_distances, widened(x).reshape(-1, x.shape[-1]), widened(centers))
     return out.reshape(*x.shape[:-1], len(centers)).to(x.dtype)
 
 

@@ -27,7 +27,7 @@ def _strided(grad):
 
 def pairs(x, centers, sigmas, kernel, distances=None):
     arrays = _packed(x, centers, sigmas, distances)
-    return len(x), *centers.shape, *arrays, RADIALS.index(kernel), 0
+    return len(x), *centers.shape, *arrays, RADIALS.index(kernel), 0, 0
 
 
 def _gradients(inputs, wanted):
@@ -66,22 +66,38 @@ def rbf_linear_backward(gpu, grad, x, centers, sigmas, weight, kernel="gaussian"
     return grads
 
 
-def _batch(x, centers, scales, log_weights, weight, kernel, reduction):
+def _batch(gpu, x, centers, scales, log_weights, weight, kernel, reduction):
     sizes = *x.shape[:2], *centers.shape[1:]
     points = *_packed(x, centers, scales), None, RADIALS.index(kernel), scales.dim() - 2
     outputs = 0 if weight is None else weight.shape[1]
     rest = REDUCTIONS.index(reduction), *_packed(log_weights), outputs, *_packed(weight)
-    return *sizes, *points, *rest
+    return *sizes, *points, gpu.settings.skipping, *rest
 
 
-def rbf_batch(gpu, inputs, kernel, reduction, grad, wanted=31):
+def rbf_batch_forward(gpu, inputs, kernel, reduction, shape, bias=None):
+    """The result, and each row's maximum and sum."""
+    dtype = inputs[0].dtype
+    found = poisoned(shape, dtype), *(poisoned(shape[:2], dtype, reduction != "sum") for _ in "ms")
+    gpu.call("RbfBatchForward", dtype, *_batch(gpu, *inputs, kernel, reduction), *found, bias)
+    return found
+
+
+def rbf_batch(gpu, inputs, kernel, reduction, grad, wanted=31, bias=None):
     """The result, and its gradients in (x, centers, scales, log_weights, weight)."""
-    batch, out = _batch(*inputs, kernel, reduction), poisoned(grad.shape, grad.dtype)
-    per_row = [poisoned(grad.shape[:2], grad.dtype, reduction != "sum") for _ in range(2)]
-    gpu.call("RbfBatchForward", grad.dtype, *batch, out, *per_row)
+    batch = _batch(gpu, *inputs, kernel, reduction)
+    out, *per_row = rbf_batch_forward(gpu, inputs, kernel, reduction, grad.shape, bias)
     grads = _gradients(inputs, wanted)
     gpu.call("RbfBatchBackward", grad.dtype, *batch, out, *per_row, *_strided(grad), *grads)
     return out, grads
+
+
+def rbf_linear_directional(gpu, grad, inputs, tangents, kernel, wanted=31):
+    """The gradients in `inputs`, which are (x, centers, sigmas, weight), and in `grad`."""
+    batch = _batch(gpu, *inputs[:3], None, inputs[3], kernel, "sum")
+    grads = _gradients((*inputs, grad), wanted)
+    given = tangents[0].shape[2], *_packed(*tangents, grad)
+    gpu.call("RbfLinearDirectional", grad.dtype, *batch, *given, *grads)
+    return grads
 
 
 def dense(v):

@@ -19,6 +19,7 @@ OPERATIONS = [
     "RbfLinearBackward",
     "RbfBatchForward",
     "RbfBatchBackward",
+    "RbfLinearDirectional",
     "Chain",
     "VisibleDraw",
     "CatchUp",
@@ -56,6 +57,7 @@ class Settings:
     most_blocks: int = 2**31  # a larger grid runs only its `last_blocks`
     last_blocks: int = 0
     seed: int = 0  # for the order in which threads run
+    skipping: int = 1  # of far pairs: never, automatic or always
     misaligned: bool = False  # every array starts one element past a 16-byte boundary
 
 

@@ -24,6 +24,8 @@ HOT_KERNELS = {
     "batch_reduce": {LOAD},
     "batch_values": {LOAD},
     "batch_backward": {LOAD},
+    "batch_directional": {LOAD},
+    "nearby_copy": set(),
     "multiply_tiles": PRODUCT,
     "hidden_layer": PRODUCT,
     "visible_layer": PRODUCT,

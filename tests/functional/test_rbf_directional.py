@@ -1,10 +1,11 @@
 """Higher derivatives on awkward sizes and inputs, which the CPU takes in one kernel."""
 
 import random
+from functools import partial
 
 import pytest
 import torch
-from support import make, oracle
+from support import make, oracle, scenes
 from support.radials import DECAYING
 from torch.autograd import grad
 
@@ -13,20 +14,7 @@ from shallow_ext.functional import KERNELS
 
 
 def derivatives(module, inputs, kernel, moved):
-    """Gradients along a random tangent for each list of inputs in `moved`, then in every input."""
-    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-    draw = torch.Generator().manual_seed(1)
-
-    def weighed(tensor):
-        weights = torch.randn(tensor.shape, generator=draw).bfloat16()  # exact in every dtype
-        return (tensor * weights.to(tensor)).sum()
-
-    *points, incoming = leaves
-    total = (module.rbf(*points, kernel) * incoming).sum()
-    for places in moved:
-        found = grad(total, [leaves[n] for n in places], create_graph=True, materialize_grads=True)
-        total = sum(map(weighed, found))
-    return grad(total, leaves, materialize_grads=True)
+    return scenes.derivatives(partial(module.rbf, kernel=kernel), inputs, moved)
 
 
 def inputs_for(rows, centers, features, **options):

@@ -11,7 +11,7 @@ from torch.autograd.functional import hessian, hvp, jacobian, jvp
 from torch.utils.checkpoint import checkpoint
 
 from shallow_ext import functional, reference
-from shallow_ext._ops import distances, higher_order
+from shallow_ext._ops import directional, distances
 
 
 def gradients_of(tensor, leaves):
@@ -76,7 +76,7 @@ functions = pytest.mark.parametrize("name", ["rbf", "rbf_linear", "squared_dista
 @pytest.fixture(params=["with the kernel", "as on a GPU"])
 def _either_way(request, monkeypatch):
     if request.param == "as on a GPU":
-        monkeypatch.setattr(higher_order, "_has_kernel", lambda tangents: False)
+        monkeypatch.setattr(directional, "has_kernel", lambda _, tensors: len(tensors) == 6)
         monkeypatch.setattr(distances, "_products", distances._expanded_products)
         monkeypatch.setattr(distances, "_PAIRS_AT_ONCE", 2**14)
 
@@ -137,11 +137,19 @@ def test_second_derivatives_of_many_pairs(device):
     check("squared_distances", job, device, (300, 250, 2))
 
 
-def test_torch_func_around_the_backward_pass_alone_is_refused(device):
-    x, centers, sigmas = make.rbf_inputs(5, 4, 2, device=device)
-    out = functional.rbf(x.requires_grad_(), centers, sigmas) + x.sum()
-    with pytest.raises(RuntimeError, match="call it inside"):
-        func.jvp(lambda v: grad(out, x, v)[0], (out.detach(),), (out.detach(),))
+@functions
+@pytest.mark.parametrize("output", [values_of, slopes_of])
+def test_torch_func_around_the_backward_pass_alone(device, name, output):
+    """torch.func cannot see into the reference's backward pass, so autograd gives the answer."""
+
+    def job(f, leaves):
+        out = output(f, leaves)
+        at, along = directions(out)[:2]
+        if f.__module__.startswith("shallow_ext.reference"):
+            return grad(out, leaves[0], along)[0]
+        return func.jvp(lambda v: grad(out, leaves[0], v)[0], (at,), (along,))[1]
+
+    check(name, job, device)
 
 
 @pytest.mark.usefixtures("_either_way")

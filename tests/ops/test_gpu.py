@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from support import make, oracle
+from support import forms, make, oracle, scenes
 
 from shallow_ext import RBM, RBFNet, build_info, functional, reference
 
@@ -96,6 +96,20 @@ def test_a_graph_replays_with_fresh_noise():
     graph.replay()
     assert 0.4 < (vk != first).float().mean() < 0.6
     assert torch.equal(out, functional.rbf(*inputs))
+
+
+@pytest.mark.parametrize("result", scenes.SUMMED)
+def test_each_replay_chooses_whether_to_skip_far_pairs(skipping, result):
+    skipping("auto")
+    tensors = scenes.problem(result, "center", (300_000, 15_000, 2, 2), device="cuda")
+    forms.call(functional, result, tensors)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        out = forms.call(functional, result, tensors)
+    skipping("0")
+    for factor in (100, 0.005):
+        tensors["sigmas"] *= factor
+        graph.replay()
+        oracle.assert_values(out, forms.call(functional, result, tensors))
 
 
 @pytest.mark.parametrize("features", [3, 40, 200])

@@ -41,6 +41,7 @@ def test_opcheck(device):
     velocities = [torch.rand_like(t) for t in (W, a, b)]
     state = [W, a, b], velocities, rated.items.new_zeros(6), 2, 0.9, 0.01
     items = [tensor[None].clone().requires_grad_() for tensor in plain]
+    lined, along = [tensor[None] for tensor in plain], x.new_ones(1, 6, 2, 3)
     cpu_only = [
         (ops.rbf_directional, (x.new_ones(6, 5), x, c, s, "cubic", x, c, None, None, 11)),
         (ops.hidden_logits, (*rows, W, a, W, -1.0)),
@@ -56,6 +57,10 @@ def test_opcheck(device):
         (ops.rbf_batch, (*items[:3], None, None, None, "cubic", "sum")),
         (ops.rbf_batch, (*items[:3], items[2], items[3], None, "matern32", "softmax")),
         (ops.rbf_batch, (*items[:2], items[1], None, None, None, "gaussian", "logsumexp")),
+        (
+            ops.rbf_linear_directional,
+            (lined[0][..., :2], *lined[:4], along, None, None, "cubic", 29),
+        ),
         (ops.rbf_backward, (x.new_ones(6, 5), x, c, s, "gaussian", None, 5)),
         (ops.rbf_linear_backward, (bias.expand(6, 2), x, c, s, w, "linear", 10)),
         *(cpu_only if device == "cpu" else []),

@@ -17,6 +17,8 @@ enum class Storage { native, float16, bfloat16 };
 
 enum class Metric { isotropic, diagonal, triangular };  // see metrics.h
 enum class Reduction { sum, softmax, logsumexp };       // see reductions.h
+enum class Skipping { never, automatic, always };       // of far pairs: see nearby/
+enum class Side { rows, centers };
 
 // Every row of x paired with every centre.
 template <class T>
@@ -27,8 +29,11 @@ struct Pairs {
   const T* sigmas;     // centers; null for squared_distance
   const T* distances;  // rows × centers squared distances if already known, else null
   Radial radial;
-  Metric metric =
-      Metric::isotropic;  // the others, whose `sigmas` hold A, occur only in an RbfBatch
+  // These two differ only in an RbfBatch. Under the other metrics, `sigmas` holds A.
+  Metric metric = Metric::isotropic;
+  Skipping skipping = Skipping::never;
+  // On a GPU, a flag that is set if the kernels that skip far pairs will do the job instead.
+  const int* superseded = nullptr;
 };
 
 // Gradients that are not wanted are null.
@@ -98,16 +103,36 @@ struct RbfBatchForward {
   RbfBatch<T> batch;
   T* out;            // rows × columns()
   T *maxima, *sums;  // rows, if it normalizes
+  const T* bias;     // outputs, or null. Only for a plain sum, and the same for all items.
 };
 
 template <class T>
 struct RbfBatchBackward {
   RbfBatch<T> batch;
   const T *out, *maxima, *sums;  // from the forward pass, if it normalizes
-  const T* grad_out;             // shaped like `out`, but strided
+  const T* grad_out;             // shaped like `out`. Where far pairs are skipped, contiguous.
   int64_t item_stride, row_stride, column_stride;
   PairGradients<T> grads;
   T *grad_log_weights, *grad_weight;
+};
+
+// Directions in which the inputs vary. The last two belong to the first, and may be null.
+template <class T>
+struct Tangents {
+  int count;
+  const T* x;  // rows × count × features
+  const T *centers, *sigmas;
+};
+
+// The gradients of Σ grad_out · (the derivative of an output layer along each of some tangents).
+template <class T>
+struct RbfLinearDirectional {
+  RbfBatch<T> batch;  // an isotropic, plain sum
+  Tangents<T> tangents;
+  const T* grad_out;  // rows × outputs
+  PairGradients<T> grads;
+  T* grad_weight;
+  T* derivative;  // rows × outputs: the gradient in grad_out, or null
 };
 
 }  // namespace shallow_ext

@@ -1,48 +1,12 @@
-// An RbfBatch, item by item, through the kernels for one item.
+// All the pairs of one item of an RbfBatch.
 #pragma once
 
+#include "cpu/rbf/items.h"
 #include "cpu/rbf/rbf.h"
 #include "cpu/rbf/rbf_linear.h"
 
 namespace shallow_ext::cpu {
 namespace {
-
-// Null stays null.
-template <class P>
-P* of_item(P* array, int64_t item, int64_t size) {
-  return array ? array + item * size : nullptr;
-}
-
-// Calls body(item, that item as a batch of its own, its points). Threads share the items if those
-// are many, and otherwise each item's pairs.
-template <class T, class Body>
-void for_items(const RbfBatch<T>& batch, const Body& body) {
-  const Pairs<T>& all = batch.pairs;
-  const int64_t features = all.features, centers = all.num_centers;
-  const auto take = [&](int64_t item) {
-    RbfBatch<T> one = batch;
-    one.pairs.sigmas = of_item(all.sigmas, item, centers * widths_per_center(all));
-    one.pairs.distances = of_item(all.distances, item, all.rows * centers);
-    one.log_weights = of_item(batch.log_weights, item, centers);
-    one.weight = of_item(batch.weight, item, centers * batch.outputs);
-    StoredTensors stored{};
-    stored.x = {of_item(all.x, item, all.rows * features), features, 1, Storage::native};
-    stored.centers = {of_item(all.centers, item, centers * features), features, 1, Storage::native};
-    body(item, one, stored);
-  };
-  const double each =
-      2000 + double(all.rows) * centers * (10 + features + batch.outputs) / kLanes<T>;
-  const int64_t threads = threads_for(each * batch.items);
-  if (batch.items < 4 * threads_for(each) && threads_for(each) > 1) {
-    for (int64_t item = 0; item < batch.items; ++item) take(item);
-    return;
-  }
-  for_pieces(threads, batch.items, ceil_div(batch.items, 8 * threads),
-             [&](int64_t begin, int64_t end) {
-               const OneThread alone;
-               for (int64_t item = begin; item < end; ++item) take(item);
-             });
-}
 
 // Finds each part's maxima and sums, and its share of the output layer if there is one.
 template <class T>
@@ -105,21 +69,17 @@ void reduce_softmax(const RbfBatch<T>& one, const StoredTensors& stored, T* resu
 }
 
 template <class T>
-void rbf_batch_forward(const RbfBatchForward<T>& args) {
-  for_items(args.batch, [&](int64_t item, const RbfBatch<T>& one, const StoredTensors& stored) {
-    const int64_t rows = one.pairs.rows;
-    T *const out = of_item(args.out, item, rows * one.columns()),
-             *const maxima = of_item(args.maxima, item, rows),
-             *const sums = of_item(args.sums, item, rows);
-    const Normalizer<T> normalizer{one.reduction, one.log_weights, maxima, sums};
-    if (one.normalizes()) reduce_softmax(one, stored, out, maxima, sums);
-    if (one.keeps_pairs()) {
-      rbf_forward<T>({one.pairs, out, Storage::native}, stored,
-                     one.normalizes() ? &normalizer : nullptr);
-    } else if (!one.normalizes()) {
-      rbf_linear_forward<T>({one.pairs, one.outputs, one.weight, nullptr, out}, stored);
-    }
-  });
+void forward_item(const RbfBatchForward<T>& job) {
+  const RbfBatch<T>& one = job.batch;
+  const StoredTensors stored = points_of(one.pairs);
+  const Normalizer<T> normalizer{one.reduction, one.log_weights, job.maxima, job.sums};
+  if (one.normalizes()) reduce_softmax(one, stored, job.out, job.maxima, job.sums);
+  if (one.keeps_pairs()) {
+    rbf_forward<T>({one.pairs, job.out, Storage::native}, stored,
+                   one.normalizes() ? &normalizer : nullptr);
+  } else if (!one.normalizes()) {
+    rbf_linear_forward<T>({one.pairs, one.outputs, one.weight, job.bias, job.out}, stored);
+  }
 }
 
 // See Softmax.
@@ -135,8 +95,7 @@ void find_expected(const RbfBatch<T>& one, const StoredMatrix& grad, const T* ou
         for_ranges({0, columns}, run, [&](Range these) {
           const Rows<const T> block = reader({begin, end - begin}, these);
           for (int64_t row = begin; row < end; ++row) {
-            const T *incoming = block[row - begin],
-                    *values = of_item(out, row, columns) + these.begin;
+            const T *incoming = block[row - begin], *values = out + row * columns + these.begin;
             Vec<T> sum{};
             for_spans<T>(these.count, [&](auto span) SHALLOW_INLINE_LAMBDA {
               sum += span.load(incoming) * span.load(values);
@@ -148,37 +107,26 @@ void find_expected(const RbfBatch<T>& one, const StoredMatrix& grad, const T* ou
 }
 
 template <class T>
-void rbf_batch_backward(const RbfBatchBackward<T>& args) {
-  for_items(args.batch, [&](int64_t item, const RbfBatch<T>& one, StoredTensors stored) {
-    const Pairs<T>& pairs = one.pairs;
-    const int64_t rows = pairs.rows, centers = pairs.num_centers;
-    const PairGradients<T> grads{
-        of_item(args.grads.x, item, rows * pairs.features),
-        of_item(args.grads.centers, item, centers * pairs.features),
-        of_item(args.grads.sigmas, item, centers * widths_per_center(pairs))};
-    StoredMatrix& grad = stored.grad_out = {of_item(args.grad_out, item, args.item_stride),
-                                            args.row_stride, args.column_stride, Storage::native};
-    const Buffer<T> expected(one.normalizes() ? rows : 0);
-    if (one.normalizes())
-      find_expected<T>(one, grad, of_item(args.out, item, rows * one.columns()), expected);
-    const Normalizer<T> normalizer{one.reduction,
-                                   one.log_weights,
-                                   of_item(args.maxima, item, rows),
-                                   of_item(args.sums, item, rows),
-                                   expected,
-                                   of_item(args.grad_log_weights, item, centers)};
-    const T zero = 0;
-    if (one.reduction == Reduction::logsumexp) grad = {&zero, 0, 0, Storage::native};
-    if (one.outputs) {
-      T* const grad_weight = of_item(args.grad_weight, item, centers * one.outputs);
-      rbf_linear_backward<T>({pairs, one.outputs, one.weight, nullptr, grads, grad_weight}, stored,
-                             one.normalizes() ? &normalizer : nullptr);
-    } else {
-      rbf_backward<T>(
-          {pairs, grad.data, grad.row_stride, grad.column_stride, Storage::native, grads}, stored,
-          one.normalizes() ? &normalizer : nullptr);
-    }
-  });
+void backward_item(const RbfBatchBackward<T>& job) {
+  const RbfBatch<T>& one = job.batch;
+  StoredTensors stored = points_of(one.pairs);
+  StoredMatrix& grad =
+      stored.grad_out = {job.grad_out, job.row_stride, job.column_stride, Storage::native};
+  const Buffer<T> expected(one.normalizes() ? one.pairs.rows : 0);
+  if (one.normalizes()) find_expected<T>(one, grad, job.out, expected);
+  const Normalizer<T> normalizer{one.reduction, one.log_weights, job.maxima,
+                                 job.sums,      expected,        job.grad_log_weights};
+  const T zero = 0;
+  if (one.reduction == Reduction::logsumexp) grad = {&zero, 0, 0, Storage::native};
+  if (one.outputs) {
+    rbf_linear_backward<T>(
+        {one.pairs, one.outputs, one.weight, nullptr, job.grads, job.grad_weight}, stored,
+        one.normalizes() ? &normalizer : nullptr);
+  } else {
+    rbf_backward<T>(
+        {one.pairs, grad.data, grad.row_stride, grad.column_stride, Storage::native, job.grads},
+        stored, one.normalizes() ? &normalizer : nullptr);
+  }
 }
 
 }  // namespace

@@ -123,5 +123,12 @@ struct PairSums {
   }
 };
 
+// What a job with tangents sums beside the points' gradients. The last two are an output layer's.
+template <class T>
+struct LayerSums {
+  const PartialSums<T>& sigmas;
+  const PartialSums<T> weights, outputs;
+};
+
 }  // namespace
 }  // namespace shallow_ext::cpu

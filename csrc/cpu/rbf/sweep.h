@@ -2,6 +2,7 @@
 // then, in a backward pass, the gradients in x and in the centres.
 #pragma once
 
+#include "common/rbf/nearby/bounds.h"
 #include "cpu/rbf/method.h"
 #include "cpu/rbf/pairwise_panel.h"
 #include "cpu/rbf/product_panel.h"
@@ -119,7 +120,9 @@ class Sweep {
 
   Method choose_method() {
     if (pairs_.metric != Metric::isotropic) return Method::direct;
-    // All passes of a softmax must find the same bits, so all choose as a forward pass does.
+    // All passes of a softmax must find the same bits, so all choose as a forward pass does, and
+    // where each may skip other pairs, the sizes have no say.
+    if (normalizer_ && pairs_.features <= kNearFeatures) return Method::direct;
     const PanelNeeds asked =
         normalizer_ && needs.distances ? PanelNeeds{pairs_.features, true, false, false} : needs;
     if (product_form_pays(pairs_, asked) && origin_.emplace(pairs_, stored_).suits())

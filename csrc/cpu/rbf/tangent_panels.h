@@ -1,9 +1,5 @@
-// A pair's first gradient in x is grad_coeff (x - c). If x varies by y and c by d, that changes by
-//
-//   (the change in grad_coeff) (x - c) + grad_coeff (y - d).
-//
-// Both terms have the form of a first gradient: one over the points, and one over their tangents.
-// So each tangent gets a DirectPanel of its own, and a tile of coefficients to go with it.
+// The two terms of common/rbf/directional.h each have the form of a first gradient. So each tangent
+// gets a DirectPanel of its own, and a tile of coefficients to go with it.
 #pragma once
 
 #include "cpu/rbf/direct_panel.h"
@@ -36,17 +32,19 @@ class TangentPanels final : public Panel<T> {
   void begin_panel(const Block<T>& centers) override {
     panels_[0]->begin_panel(centers);
     for (int i = 1; i <= args_.tangents; ++i) {
-      panels_[i]->begin_panel(tangent_of(centers, i == 1 ? args_.tangent_centers : nullptr));
+      panels_[i]->begin_panel(
+          tangent_of(centers, i == 1 ? args_.tangent_centers : nullptr, features_));
     }
   }
 
   void begin_rows(const Block<T>& rows) override {
     panels_[0]->begin_rows(rows);
     for (int second = 0; second < args_.tangents; ++second) {
-      const Block<T> b = tangent_of(rows, args_.tangent_x[second]);
+      const Block<T> b = tangent_of(rows, args_.tangent_x[second], args_.tangent_pitch);
       panels_[second + 1]->begin_rows(b);
       for (int first = 0; first < second; ++first) {
-        const Rows<const T> a = tangent_of(rows, args_.tangent_x[first]).points;
+        const Rows<const T> a =
+            tangent_of(rows, args_.tangent_x[first], args_.tangent_pitch).points;
         for (int64_t i = 0; i < rows.count; ++i) {
           overlaps_[i][first][second] =
               T(std::inner_product(a[i], a[i] + features_, b.points[i], 0.0));
@@ -82,9 +80,9 @@ class TangentPanels final : public Panel<T> {
 
  private:
   // Its gradient is added to that of the points.
-  Block<T> tangent_of(Block<T> block, const T* given) const {
-    block.points = given ? Rows<const T>{given + block.first * features_, features_}
-                         : Rows<const T>{still_.data, 0};
+  Block<T> tangent_of(Block<T> block, const T* given, int64_t pitch) const {
+    block.points =
+        given ? Rows<const T>{given + block.first * pitch, pitch} : Rows<const T>{still_.data, 0};
     block.put.add = true;
     return block;
   }

@@ -9,6 +9,9 @@ constexpr unsigned kAllLanes = 0xFFFFFFFFu;
 
 __device__ __forceinline__ int lane_index() { return threadIdx.x % kWarp; }
 __device__ __forceinline__ int warp_index() { return threadIdx.x / kWarp; }
+__device__ __forceinline__ int64_t thread_in_grid() {
+  return int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
+}
 __device__ __forceinline__ int64_t warp_in_grid() {
   return int64_t(blockIdx.x) * kWarps + warp_index();
 }

@@ -16,6 +16,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __noinline__
+#define __grid_constant__
 #define __launch_bounds__(...)
 
 inline void __syncthreads(int site = __builtin_LINE()) { emulation::synchronize_block(site); }

@@ -26,16 +26,27 @@ class EmulatedDevice final : public shallow_ext::cuda::Device {
   shallow_ext::cuda::SortedKeys sort(int64_t count,
                                      const std::function<void(int32_t*)>& write) const override {
     const auto keys = scratch<int32_t>(count);
-    const auto places = scratch<int64_t>(count);
-    write(keys.get());
-    std::iota(places.get(), places.get() + count, 0);
-    std::stable_sort(places.get(), places.get() + count,
-                     [key = keys.get()](int64_t a, int64_t b) { return key[a] < key[b]; });
-    std::sort(keys.get(), keys.get() + count);
-    return {keys, places};
+    return {keys, sorted_places(keys.get(), count, write)};
+  }
+
+  std::shared_ptr<int64_t> order(int64_t count,
+                                 const std::function<void(int64_t*)>& write) const override {
+    return sorted_places(scratch<int64_t>(count).get(), count, write);
   }
 
  private:
+  template <class Key>
+  std::shared_ptr<int64_t> sorted_places(Key* keys, int64_t count,
+                                         const std::function<void(Key*)>& write) const {
+    const auto places = scratch<int64_t>(count);
+    write(keys);
+    std::iota(places.get(), places.get() + count, 0);
+    std::stable_sort(places.get(), places.get() + count,
+                     [keys](int64_t a, int64_t b) { return keys[a] < keys[b]; });
+    std::sort(keys, keys + count);
+    return places;
+  }
+
   std::shared_ptr<void> allocate(int64_t bytes) const override {
     const auto memory = allocate_aligned(bytes);
     std::memset(memory.get(), 0xFF, bytes);

@@ -74,7 +74,7 @@ class Fields {
 // In the order of OPERATIONS in emulator.py. Braces read the fields from left to right.
 template <class T>
 void serve(int64_t operation, const cuda::Device& device, Fields& f) {
-  const auto pairs = [&] { return Pairs<T>{f, f, f, f, f, f, f, f, f}; };
+  const auto pairs = [&] { return Pairs<T>{f, f, f, f, f, f, f, f, f, f}; };
   const auto items = [&] { return RbfBatch<T>{f, pairs(), f, f, f, f}; };
   const auto batch = [&] { return Batch<T>{f, f, f, f, f}; };
   const auto optimizer = [&] { return Optimizer<T>{f, f, {f, f, f, f}, {f, f, f, f}, f, f, f, f}; };
@@ -84,8 +84,9 @@ void serve(int64_t operation, const cuda::Device& device, Fields& f) {
       [&] { run(RbfBackward<T>{pairs(), f, f, f, f, {f, f, f}}); },
       [&] { run(RbfLinearForward<T>{pairs(), f, f, f, f}); },
       [&] { run(RbfLinearBackward<T>{pairs(), f, f, f, {f, f, f}, f}); },
-      [&] { run(RbfBatchForward<T>{items(), f, f, f}); },
+      [&] { run(RbfBatchForward<T>{items(), f, f, f, f}); },
       [&] { run(RbfBatchBackward<T>{items(), f, f, f, f, f, f, f, {f, f, f}, f, f}); },
+      [&] { run(RbfLinearDirectional<T>{items(), {f, f, f, f}, f, {f, f, f}, f, f}); },
       [&] { run(Chain<T>{f, f, batch(), {f, f, f, f}, {f, f}, f, f, f, f, f, f, f, f}); },
       [&] { run(VisibleDraw<T>{f, f, f, f, {f, f, f, f}, {f, f}, f, f}); },
       [&] { run(CatchUp<T>{optimizer(), f, f}); },

@@ -9,7 +9,7 @@ namespace {
 template <class T>
 __global__ void __launch_bounds__(kWalkThreads)
     batch_reduce(Walk<T, Own::rows> walk, T* maxima, T* sums) {
-  if (thread_in_grid() >= walk.threads_in_all()) return;
+  if (!walk.has_work()) return;
   Walker<T, Own::rows> row(walk);
   const bool normalizes = walk.batch.normalizes();
   T maximum = Softmax::no_maximum<T>();
@@ -40,14 +40,14 @@ template <class T>
 __global__ void __launch_bounds__(kThreads)
     batch_merge(Walk<T, Own::rows> walk, const T* maxima, const T* sums, RbfBatchForward<T> args) {
   const int64_t row = thread_in_grid() % walk.points, output = thread_in_grid() / walk.points;
-  if (output >= (walk.lines ? walk.lines : 1)) return;
+  if (output >= (walk.lines ? walk.lines : 1) || walk.nearby.is_idle()) return;
   const bool normalizes = walk.batch.normalizes();
   const Softmax::Merged<T> merged(maxima + row, sums + row, normalizes ? walk.parts : 0,
                                   walk.points);
   if (normalizes && output == 0) args.maxima[row] = merged.maximum, args.sums[row] = T(merged.sum);
   if (walk.batch.reduction == Reduction::logsumexp) args.out[row] = merged.logsumexp();
   if (walk.lines == 0) return;
-  double total = 0;
+  double total = args.bias ? args.bias[output] : 0;
   for (int64_t thread = row; thread < walk.threads_in_all(); thread += walk.points) {
     total += walk.sum(output, thread).sum * (normalizes ? merged.shrink(maxima[thread]) : 1);
   }
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kThreads)
 // The centres are the own side, so that a warp writes one piece of memory at a time.
 template <class T>
 __global__ void __launch_bounds__(kWalkThreads) batch_values(Walk<T, Own::centers> walk, T* out) {
-  if (thread_in_grid() >= walk.threads_in_all()) return;
+  if (!walk.has_work()) return;
   Walker<T, Own::centers> center(walk);
   center.for_runs([&](int count) {
     Run<T> values;
@@ -75,11 +75,11 @@ __global__ void __launch_bounds__(kWalkThreads) batch_values(Walk<T, Own::center
 }  // namespace
 
 template <class T>
-void run(const Device& device, const RbfBatchForward<T>& args) {
+void walk_pairs(const Device& device, const RbfBatchForward<T>& args, const Nearby& nearby) {
   const RbfBatch<T>& batch = args.batch;
   Scratch<LongSum<T>> memory;
   if (batch.normalizes() || batch.outputs) {
-    const ScratchLines<T> lines(device, batch, {});
+    const ScratchLines<T> lines(device, batch, nearby, {});
     const Walk<T, Own::rows> walk(device, lines, batch.outputs, memory);
     const Scratch<T> maxima = device.scratch<T>(2 * walk.threads_in_all());
     T* const sums = maxima.get() + walk.threads_in_all();
@@ -88,11 +88,11 @@ void run(const Device& device, const RbfBatchForward<T>& args) {
            batch_merge<T>, walk, maxima.get(), sums, args);
   }
   if (!batch.keeps_pairs()) return;
-  const ScratchLines<T> lines(device, batch, {args.maxima, args.sums});
+  const ScratchLines<T> lines(device, batch, nearby, {args.maxima, args.sums});
   const Walk<T, Own::centers> walk(device, lines, 0, memory);
   launch(device, walk.grid(), batch_values<T>, walk, args.out);
 }
 
-SHALLOW_INSTANTIATE(run, RbfBatchForward);
+SHALLOW_INSTANTIATE_WALK(RbfBatchForward);
 
 }  // namespace shallow_ext::cuda

@@ -95,6 +95,7 @@ __device__ __forceinline__ void drain(BackwardShared<T>& shared,
 template <class T, class Source>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? kResidentBlocks : 1)
     direct_backward(BackwardJob<T> job, Source source) {
+  if (job.pairs.superseded && *job.pairs.superseded) return;
   auto& shared = block_shared<BackwardShared<T>>();
   const Pairs<T>& pairs = job.pairs;
   const unsigned down = blockIdx.x / job.across;

@@ -27,6 +27,7 @@ struct LinearJob {
 template <class T>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? kResidentBlocks : 1)
     direct_linear(LinearJob<T> job) {
+  if (job.pairs.superseded && *job.pairs.superseded) return;
   auto& shared = block_shared<LinearShared<T>>();
   const Pairs<T>& pairs = job.pairs;
   const int64_t top = int64_t(blockIdx.x / job.parts) * kSide, part = blockIdx.x % job.parts;
