@@ -19,6 +19,7 @@ SUITES = {
     "rbf": "rbf.layer_cases",
     "rbf_linear": "rbf.network_cases",
     "forms": "forms.cases",
+    "far_pairs": "far_pairs.cases",
     "gibbs": "gibbs.cases",
     "kernels": "rbf.kernel_cases",
     "second_order": "second_order.cases",

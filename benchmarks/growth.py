@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks import gibbs, rbf
+from benchmarks import far_pairs, gibbs, rbf
 from benchmarks.harness import OURS, peak_bytes, seconds
 from benchmarks.report import as_text
-from shallow_ext import RBF, Recommender, estimators, read_ratings
+from shallow_ext import RBF, Recommender, estimators, functional, read_ratings
 from shallow_ext.generated import long_tail_ratings
 
 Job = Callable[[], Any]
@@ -23,6 +23,12 @@ Job = Callable[[], Any]
 def layer(**sizes: int) -> Job:
     shape = tuple(sizes.values())
     return rbf.case(shape, rbf.inputs("cpu", *shape), True, {}).runners[OURS]
+
+
+def local_network(size: int) -> Job:
+    """N is `size`, and K a tenth of it."""
+    given = far_pairs.inputs("cpu", "a square", size, size // 10)
+    return rbf.trainer(functional.rbf_linear, given, torch.randn(size, 3))
 
 
 def chain(users: int, items: int, hidden: int, k: int) -> Job:
@@ -67,6 +73,7 @@ def main() -> None:
         jobs: dict[str, tuple[Callable[..., Job], dict[str, int]]] = {
             "rbf": (layer, {"N": 4000, "K": 500, "D": 20}),
             "rbf_linear": (layer, {"N": 4000, "K": 500, "D": 20, "C": 10}),
+            "rbf_linear, N = 10 K in a square": (local_network, {"size": 30_000}),
             "gibbs": (chain, {"users": 300, "items": 3000, "hidden": 100, "k": 5}),
             "RBF.init_from": (placement, {"rows": 20_000, "centers": 200}),
             "RBFRegressor.fit": (regression, {"rows": 10_000}),

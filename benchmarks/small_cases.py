@@ -1,10 +1,12 @@
 """One small call of each kernel, for compute-sanitizer, under which the tests are too slow."""
 
+import os
 import sys
 
 import torch
 
 from benchmarks.rbf import inputs
+from benchmarks.second_order import laplacian
 from shallow_ext import RBM, functional, train_rbm
 from shallow_ext._core.library import use_kernels
 
@@ -34,6 +36,12 @@ def main(device: str) -> None:
                 total = total + functional.rbf(*given[:3], normalized=normalized).square().sum()
                 total = total + functional.rbf_linear(*given, normalized=normalized).sum()
             results += torch.autograd.grad(total, given)
+        for os.environ["SHALLOW_EXT_SKIP"] in ("1", "auto"):
+            given = [tensor.to(dtype).requires_grad_() for tensor in inputs(device, 300, 270, 2, 2)]
+            given[2] = given[2] / 30
+            total = laplacian(functional.rbf_linear(*given), given[0]).sum()
+            total = total + functional.rbf_linear(*given, normalized=True).sum()
+            results += torch.autograd.grad(total + functional.rbf_linear(*given).sum(), given)
         for rows, items, hidden, share in [(9, 700, 33, 0.8), (5, 90, 1100, 0.3), (600, 70, 20, 1)]:
             v = torch.rand(rows, items).round().masked_fill(torch.rand(rows, items) > share, -1)
             v, rbm = (
