@@ -10,11 +10,13 @@ Tensors are lined up as for `reference.rbf.rbf_batch`.
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 
 from shallow_ext._core.library import operator, under_transform
 from shallow_ext._ops.graph import Gradients, only, wanted_bits
@@ -116,7 +118,7 @@ def _batch_pass(request: Request, tensors: Tensors) -> Gradients:
     return *found, out if needs_out else None
 
 
-def _with_grad(request: Request, tensors: Tensors) -> Tensors:
+def with_grad(request: Request, tensors: Tensors) -> Tensors:
     """Where the result's derivative alone is wanted, `grad` may be None, and does not count."""
     x, centers, _, _, weight, grad = tensors[:INPUTS]
     if grad is None:
@@ -127,7 +129,7 @@ def _with_grad(request: Request, tensors: Tensors) -> Tensors:
 
 
 def _along_tangents(request: Request, tensors: Tensors) -> Gradients:
-    x, centers, sigmas, _, weight, grad = _with_grad(request, tensors)[:INPUTS]
+    x, centers, sigmas, _, weight, grad = with_grad(request, tensors)[:INPUTS]
     # Their order does not matter.
     first, *others = sorted(tangents_among(tensors), key=_is_of_x_alone)
     more = [tangent[0] for tangent in others]
@@ -158,12 +160,20 @@ def _unfused(request: Request, tensors: Tensors) -> Tensor:
     return rbf_batch(*tensors[:GRAD], kernel, request.reduction)
 
 
+def tracked(tensors: Tensors, varied: Sequence[bool]) -> Tensors:
+    """Those that are `varied` require a gradient."""
+    return [
+        tensor.detach().requires_grad_() if varies and not tensor.requires_grad else tensor
+        for tensor, varies in zip(tensors, varied, strict=True)
+    ]
+
+
 def by_nesting(request: Request, tensors: Tensors) -> Gradients:
     """What `evaluate` returns, with a graph if grad mode is on.
 
     It differentiates the result once for each tangent, and once more.
     """
-    tensors = _with_grad(request, tensors)
+    tensors = with_grad(request, tensors)
     tangents = tangents_among(tensors)
     if not tangents and request.needs[GRAD]:
         rest = Request(request.kernel, request.reduction, (*request.needs[:GRAD], False))
@@ -179,33 +189,41 @@ def by_nesting(request: Request, tensors: Tensors) -> Gradients:
         needed or any(tangent[place] is not None for tangent in tangents if place < POINTS)
         for place, needed in enumerate(request.needs)
     ]
-    inputs = [
-        tensor.detach().requires_grad_() if varies and not tensor.requires_grad else tensor
-        for tensor, varies in zip(tensors, varied, strict=False)
-    ]
     last = tangents[-1] if tangents else tensors[GRAD:]
-    return by_autograd(all_but_last, inputs, last, request.needs)
+    return by_autograd(all_but_last, tracked(tensors[:INPUTS], varied), last, request.needs)
+
+
+def _own(tensor: Tensor | None) -> Tensor | None:
+    """With no history, and fit to be saved for a backward pass."""
+    return (
+        tensor if tensor is None else tensor.clone() if tensor.is_inference() else tensor.detach()
+    )
 
 
 def _in_blocks(request: Request, tensors: Tensors) -> Gradients:
-    tensors = [t if t is None else t.detach() for t in _with_grad(request, tensors)]
+    """Nothing is written in place, since `linearize` would drop that."""
     x, centers = tensors[:2]
     per_row = centers.shape[1] if is_plain(request, tensors) else centers.numel()
     step = max((_CPU_BLOCK if x.is_cpu else _GPU_BLOCK) // max(per_row, 1), 1)
-    totals = [
-        tensor.new_zeros(tensor.shape) if needed else None
-        for tensor, needed in zip(tensors, request.needs, strict=False)
-    ]
+    parts: list[list[Tensor]] = [[] for _ in request.needs]
+    # The blocks' graphs are no business of the caller's modes, nor of its checkpoint's hooks.
+    with torch.inference_mode(False), torch.no_grad(), _without_hooks():
+        tensors = with_grad(request, [*map(_own, tensors)])
+        for start in range(0, max(x.shape[1], 1), step):
+            block = [
+                t[:, start : start + step] if t is not None and is_per_row(place) else t
+                for place, t in enumerate(tensors)
+            ]
+            for place, term in enumerate(by_nesting(request, block)):
+                if request.needs[place]:
+                    term = torch.zeros_like(block[place]) if term is None else term
+                    adds = parts[place] and not is_per_row(place)
+                    parts[place].append(parts[place].pop() + term if adds else term)
+    return [torch.cat(found, 1) if found else None for found in parts]
 
-    def rows_of(given: Tensors, start: int) -> Tensors:
-        return [
-            tensor[:, start : start + step] if tensor is not None and is_per_row(place) else tensor
-            for place, tensor in enumerate(given)
-        ]
 
-    for start in range(0, x.shape[1], step):
-        terms = by_nesting(request, rows_of(tensors, start))
-        for total, term in zip(rows_of(totals, start), terms, strict=True):
-            if term is not None:
-                total += term
-    return totals
+def _without_hooks() -> ExitStack:
+    stack = ExitStack()
+    with suppress(RuntimeError):  # torch.func forbids hooks, so there are none to hide
+        stack.enter_context(saved_tensors_hooks(Tensor.detach, lambda tensor: tensor))
+    return stack

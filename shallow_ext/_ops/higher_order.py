@@ -106,6 +106,23 @@ def _hessian_product(
     return [reduce(plus, collected) if collected else None for collected in terms]
 
 
+def _vectorized_product(
+    request: Request, tensors: Tensors, direction: Gradients, wanted: Sequence[bool]
+) -> Gradients:
+    """The same in plain torch, so that a batched direction meets only the last backward pass."""
+    moved = [part is not None for part in direction] + [False] * (len(tensors) - len(direction))
+
+    def slopes(*views: Any) -> Gradients:
+        found = [*directional.by_nesting(replace(request, needs=tuple(moved[:INPUTS])), views)]
+        for start in range(INPUTS, len(direction), POINTS):
+            along = replace(request, needs=(*moved[start : start + POINTS], False, False))
+            found += directional.by_nesting(along, views[:start] + views[start + POINTS :])[:POINTS]
+        return found
+
+    inputs = directional.tracked(directional.with_grad(request, tensors), wanted)
+    return by_autograd(slopes, inputs, direction, wanted)
+
+
 class _Sum(torch.autograd.Function):
     """In a `jvp` rule, torch's own operations drop an outer jvp's tangents. Functions do not."""
 
@@ -163,19 +180,16 @@ class _Derivative(torch.autograd.Function):
             torch.is_grad_enabled()
             or not directional.has_kernel(request, (*tensors, *direction[:POINTS]))
         ):
-            used = replace(request, needs=tuple(part is not None for part in direction))
-
-            def again(*views: Any) -> Gradients:
-                return directional.by_nesting(used, views)
-
-            return None, *by_autograd(again, tensors, direction, wanted)
+            return None, *_vectorized_product(request, tensors, direction, wanted)
         return None, *_hessian_product(request, tensors, direction, wanted)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *direction: Tensor | None) -> tuple[Tensor | None, ...]:
         request, tensors = ctx.request, ctx.saved_tensors
         wanted = [*request.needs, *[False] * (len(tensors) - INPUTS)]
-        found = _hessian_product(request, tensors, direction, wanted)
+        parts = [d if d is None else d.to(t.dtype) for d, t in zip(direction, tensors, strict=True)]
+        product = _vectorized_product if _is_vectorized(parts) else _hessian_product
+        found = product(request, tensors, parts, wanted)
         return tuple(term for term, needed in zip(found, wanted, strict=True) if needed)
 
     @staticmethod

@@ -8,6 +8,8 @@ import torch
 from support import forms, make
 from torch import func
 from torch.autograd import forward_ad
+from torch.autograd.functional import hessian, jacobian
+from torch.utils.checkpoint import checkpoint
 
 from shallow_ext import RBFNet, functional, reference
 
@@ -16,8 +18,8 @@ def cosines(inputs):
     return tuple(map(torch.cos, inputs))
 
 
-def joined(tensors):
-    return torch.cat([tensor.flatten() for tensor in tensors])
+def joined(found):
+    return found.flatten() if torch.is_tensor(found) else torch.cat([*map(joined, found)])
 
 
 def mapped(f, places):
@@ -66,7 +68,7 @@ def through(stack, f, inputs):
 
 def check(job, function):
     got, want = (job(lambda *given, m=m: function(m, *given)) for m in (functional, reference))
-    assert joined(want if isinstance(want, tuple) else [want]).norm() > 0
+    assert joined(want).norm() > 0
     torch.testing.assert_close(got, want, atol=1e-9, rtol=1e-9)
 
 
@@ -74,6 +76,14 @@ def check_plain(name, job, device):
     inputs = make.rbf_inputs(3, 4, 2, 2, device=device, dtype=torch.float64)
     inputs = inputs[: {"rbf": 3, "rbf_linear": 5}.get(name, 2)]
     check(lambda f: job(f, inputs), lambda module, *given: getattr(module, name)(*given))
+
+
+def check_form(result, widths, items, job, device):
+    tensors = forms.problem(result, widths, (3, 4, 2, 2), items, device=device, dtype=torch.float64)
+    check(
+        lambda f: job(f, [*tensors.values()]),
+        lambda module, *given: forms.call(module, result, dict(zip(tensors, given, strict=True))),
+    )
 
 
 functions = pytest.mark.parametrize("name", ["rbf", "rbf_linear", "squared_distances"])
@@ -94,11 +104,7 @@ def test_stacks_of_three(device, stack):
 @pytest.mark.parametrize(("widths", "items"), [("center", (2,)), ("feature", ()), ("full", ())])
 @pytest.mark.parametrize("result", forms.RESULTS)
 def test_every_form(device, result, widths, items, stack):
-    tensors = forms.problem(result, widths, (3, 4, 2, 2), items, device=device, dtype=torch.float64)
-    check(
-        lambda f: through(stack, f, [*tensors.values()]),
-        lambda module, *given: forms.call(module, result, dict(zip(tensors, given, strict=True))),
-    )
+    check_form(result, widths, items, lambda f, inputs: through(stack, f, inputs), device)
 
 
 def of_x(transform):
@@ -117,6 +123,14 @@ def dual(f, inputs):
     with forward_ad.dual_level():
         out = f(*map(forward_ad.make_dual, inputs, cosines(inputs)))
         return forward_ad.unpack_dual(out).tangent
+
+
+def checkpointed_dual(f, inputs):
+    leaf = inputs[1].clone().requires_grad_()
+    with forward_ad.dual_level():
+        x = forward_ad.make_dual(inputs[0], inputs[0].cos())
+        out = checkpoint(f, x, leaf, *inputs[2:], use_reentrant=False)
+        return torch.autograd.grad(out.sin().sum(), leaf)
 
 
 def pulled_later(f, inputs):
@@ -138,6 +152,15 @@ JOBS = {
     "functionalize": of_x(lambda f: func.vmap(func.functionalize(f))),
     "no grad": of_x(lambda f: torch.no_grad()(func.jacfwd(func.jacrev(f)))),
     "inference mode": of_x(lambda f: torch.inference_mode()(func.vmap(f))),
+    "jacfwd in inference mode": of_x(lambda f: torch.inference_mode()(func.jacfwd(f))),
+    "a tangent of another dtype": of_x(lambda f: lambda x: func.jvp(f, (x,), (x.float(),))[1]),
+    "a checkpointed dual": checkpointed_dual,
+    "vectorized jacobian": lambda f, inputs: jacobian(
+        f, (*inputs,), False, False, True, "forward-mode"
+    ),
+    "vectorized hessian": lambda f, inputs: hessian(
+        lambda *given: f(*given).sin().sum(), (*inputs,), False, False, True, "forward-mode"
+    )[0],
 }
 
 
@@ -145,6 +168,12 @@ JOBS = {
 @pytest.mark.parametrize("job", JOBS)
 def test_the_helpers(device, name, job):
     check_plain(name, JOBS[job], device)
+
+
+@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("result", ["values", "normalized layer", "logsumexp"])
+def test_the_helpers_where_higher_derivatives_have_no_kernel(device, result, job):
+    check_form(result, "feature", (), JOBS[job], device)
 
 
 def test_the_result_may_be_edited(device):

@@ -64,7 +64,8 @@ class NearBlocks {
     const int64_t blocks = ceil_div(pairs_.rows, height_), count = pairs_.num_centers;
     const int64_t threads = std::min(threads_for(30000.0 * blocks), blocks);
     const int64_t lines = width_of(Side::centers, [](Role role) { return role == Role::output; });
-    const int64_t parts = lines ? threads : blocks;
+    const int64_t parts =
+        lines ? std::min(threads, std::max<int64_t>(kMostSums / (lines * count), 2)) : blocks;
     const Buffer<double> sums(parts * lines * count);
     run_workers(threads, parts, [&](TaskQueue& queue) {
       const OneThread alone;
@@ -90,6 +91,8 @@ class NearBlocks {
   }
 
  private:
+  static constexpr int64_t kMostSums = 1 << 24;  // of all parts, beyond which threads go idle
+
   struct Points {
     const int64_t* list;
     int64_t count;
