@@ -21,6 +21,7 @@ SUITES = {
     "forms": "forms.cases",
     "far_pairs": "far_pairs.cases",
     "gibbs": "gibbs.cases",
+    "units": "units.cases",
     "kernels": "rbf.kernel_cases",
     "second_order": "second_order.cases",
     "training": "training.cases",

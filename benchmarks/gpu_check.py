@@ -21,7 +21,7 @@ import torch
 ROOT = Path(__file__).resolve().parents[1]
 STAGE_LIMIT = 570  # seconds
 SANITIZERS = ["memcheck", "racecheck"]
-SUITES = ["rbf", "rbf_linear", "forms", "far_pairs", "second_order", "gibbs", "training"]
+SUITES = ["rbf", "rbf_linear", "forms", "far_pairs", "second_order", "gibbs", "units", "training"]
 STAGES = ["build", "tests", *SANITIZERS, *SUITES]
 PYTHON = [sys.executable, "-u"]
 

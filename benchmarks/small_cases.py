@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.rbf import inputs
 from benchmarks.second_order import laplacian
-from shallow_ext import RBM, functional, train_rbm
+from shallow_ext import RBM, Ratings, functional, train_rbm
 from shallow_ext._core.library import use_kernels
 
 
@@ -51,6 +51,11 @@ def main(device: str) -> None:
             results += [*rbm.gibbs(v, 2), *rbm.sample_v(rbm.sample_h(v)[1])]
             results += functional.gibbs(v, *rbm.weights(), 2, missing_as=-0.3)
             train_rbm(rbm, v, epochs=1, batch_size=rows // 2, progress=False)
+        for kind, states in [("binary", None), ("gaussian", None), ("categorical", 5)]:
+            rbm = RBM(300, 270, visible=kind, states=states, device=device, dtype=dtype)
+            v = torch.rand(3, 300).round().to(device, dtype)
+            for batch in (v, Ratings.from_dense(v, kind)):
+                results += rbm.gibbs(batch, 2, clamp=v[0] > 0, beta=0.5)[1:]
     if not all(result.isfinite().all() for result in results):
         sys.exit("a result is not finite")
     print(f"{len(results)} finite results")

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from shallow_ext._core.checks import check_tensors
 from shallow_ext._core.tensors import tensor_from
+from shallow_ext.units import Units, units_named
 
 MAX_SIZE = 2**31 - 1  # users, and items
 
@@ -50,6 +51,21 @@ def _check_values(values: Tensor, valid: Tensor, accepted: str) -> None:
         )
 
 
+def check_entries(values: Tensor, units: Units) -> None:
+    """The values of rated entries, for Gaussian or categorical units."""
+    if units.missing(values).any():
+        raise ValueError(
+            f"a rated entry holds the mark of a missing one; leave it out, and make Ratings with "
+            f"visible={units.name!r}"
+        )
+    if (misfits := units.misfits(values)).any():
+        raise ValueError(units.complaint("the data", values[misfits][0].item()))
+
+
+def _stored(values: Tensor) -> Tensor:
+    return values.to(torch.float64 if values.dtype == torch.float64 else torch.float32)
+
+
 def offsets_of(counts: Tensor) -> Tensor:
     return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
 
@@ -58,7 +74,8 @@ class Ratings:
     """A users × items table in compressed rows. Make one with `from_dense` or `from_triples`.
 
     User u rated `items[offsets[u]:offsets[u + 1]]`, in rising order, and `values` holds 1 for
-    liked and 0 for not liked. Treat the three tensors as read-only: views share them.
+    liked and 0 for not liked, or the values of another kind of `visible` unit. Treat the
+    three tensors as read-only: views share them.
     """
 
     __slots__ = ("items", "offsets", "shape", "values")
@@ -78,25 +95,38 @@ class Ratings:
         return self
 
     @classmethod
-    def from_dense(cls, v: Any) -> "Ratings":
-        """From a matrix of 1, 0 (or probabilities between) and, for "not rated", any negative."""
+    def from_dense(cls, v: Any, visible: str = "binary") -> "Ratings":
+        """From a matrix of 1, 0 (or probabilities between) and, for "not rated", any negative.
+
+        For "categorical" units it holds whole numbers, and for "gaussian" ones NaN is missing.
+        """
+        units = units_named(visible)
         if isinstance(v, np.ma.MaskedArray):
-            v = np.ma.filled(v.astype(np.result_type(v, np.float32)), -1)
+            v = np.ma.filled(v.astype(np.result_type(v, np.float32)), units.mark)
         # Python's numbers have no precision of their own to keep.
         v = tensor_from("v", v).float() if isinstance(v, list | tuple) else tensor_from("v", v)
         refuse_sparse(v)
         if v.dim() != 2:
             raise ValueError(f"v has shape {tuple(v.shape)}, but must be (users, items)")
-        users, items = (v < 0).logical_not_().nonzero(as_tuple=True)
-        values = v[users, items].to(torch.float64 if v.dtype == torch.float64 else torch.float32)
-        _check_values(values, values <= 1, "1 (liked), 0 (not liked) or negative (not rated)")
+        users, items = units.missing(v).logical_not_().nonzero(as_tuple=True)
+        values = _stored(v[users, items])
+        if visible == "binary":
+            _check_values(values, values <= 1, "1 (liked), 0 (not liked) or negative (not rated)")
+        else:
+            check_entries(values, units)
         return cls._trusted(
             offsets_of(users.bincount(minlength=len(v))), items.int(), values, v.shape[1]
         )
 
     @classmethod
-    def from_triples(cls, users: Any, items: Any, values: Any, shape: tuple[int, int]) -> "Ratings":
-        """From 0-based indices and values of 0 or 1. Of a repeated pair, the later one counts."""
+    def from_triples(
+        cls, users: Any, items: Any, values: Any, shape: tuple[int, int], visible: str = "binary"
+    ) -> "Ratings":
+        """From 0-based indices, and values of 0 or 1 unless the units are of another kind.
+
+        Of a repeated pair, the later one counts.
+        """
+        units = units_named(visible)
         if len(shape) != 2 or not all(0 <= size <= MAX_SIZE for size in shape):
             raise ValueError(f"shape is {shape}, but must be (users, items), each below 2^31")
         rows, columns = map(int, shape)
@@ -106,18 +136,28 @@ class Ratings:
         if not len(users) == len(items) == len(values):
             lengths = f"{len(users)}, {len(items)} and {len(values)}"
             raise ValueError(f"users, items and values have lengths {lengths}, but must match")
-        _check_values(values, (values == 0) | (values == 1), "1 (liked) or 0 (not liked)")
-        return cls._compressed(users, items, values, rows, columns)
+        if visible == "binary":
+            _check_values(values, (values == 0) | (values == 1), "1 (liked) or 0 (not liked)")
+        else:
+            check_entries(values := _stored(values), units)
+        dtype = values.dtype if visible == "gaussian" else torch.float32
+        return cls._compressed(users, items, values, rows, columns, dtype)
 
     @classmethod
     def _compressed(
-        cls, users: Tensor, items: Tensor, values: Tensor, rows: int, columns: int
+        cls,
+        users: Tensor,
+        items: Tensor,
+        values: Tensor,
+        rows: int,
+        columns: int,
+        dtype: torch.dtype = torch.float32,
     ) -> "Ratings":
         """From indices in range, the items' as int32, and any values."""
         places = users.to(torch.int64, copy=True).mul_(columns).add_(items)
         if (places[1:] > places[:-1]).all():
             # Copies, so that nothing the caller does later can undo the checks.
-            items, values = items.clone(), values.to(torch.float32, copy=True)
+            items, values = items.clone(), values.to(dtype, copy=True)
         else:
             places, order = places.sort(stable=True)
             last = torch.cat([places[1:] != places[:-1], places.new_ones(1, dtype=torch.bool)])
@@ -127,7 +167,7 @@ class Ratings:
                 warnings.warn(message, stacklevel=3)
                 order = order[last]
                 users = users[order]
-            items, values = items[order], values[order].float()
+            items, values = items[order], values[order].to(dtype)
         return cls._trusted(offsets_of(users.bincount(minlength=rows)), items, values, columns)
 
     def check(self, rows: int) -> None:
@@ -191,9 +231,9 @@ class Ratings:
         offsets, items = self.offsets.to(values.device), self.items.to(values.device)
         return self._trusted(offsets, items, values, self.shape[1])
 
-    def to_dense(self) -> Tensor:
-        """The full matrix, with -1 for "not rated"."""
-        dense = self.values.new_full(self.shape, -1)
+    def to_dense(self, visible: str = "binary") -> Tensor:
+        """The full matrix, with -1 for "not rated", or NaN for "gaussian" units."""
+        dense = self.values.new_full(self.shape, units_named(visible).mark)
         dense[self.users(), self.items] = self.values
         return dense
 

@@ -1,9 +1,12 @@
 """Gibbs chains and RBM training in pure torch, with the -1 marker feeding the hidden units."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 Chain = tuple[Tensor, Tensor, Tensor]
+Step = Callable[..., tuple[Tensor, Tensor]]  # from v and the weights to p(h|v) and the next v
 
 
 def _sample(inputs: Tensor, weights: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
@@ -32,6 +35,37 @@ def dense(v0: Tensor, W: Tensor, a: Tensor, b: Tensor, k: int, masked: bool = Tr
         vk = vk if missing is None else torch.where(missing, v0, vk)
         phk = torch.addmm(a, vk, W.t()).sigmoid_()
     return vk, ph0, phk
+
+
+def binary_step(v: Tensor, W: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    ph = torch.addmm(a, v, W.t()).sigmoid_()
+    return ph, draw(torch.addmm(b, draw(ph), W).sigmoid_())
+
+
+def gaussian_step(
+    v: Tensor, W: Tensor, a: Tensor, b: Tensor, log_sigma: Tensor
+) -> tuple[Tensor, Tensor]:
+    sigma = log_sigma.exp()
+    ph = torch.addmm(a, v / sigma.square(), W.t()).sigmoid_()
+    return ph, torch.addmm(b, draw(ph), W).addcmul_(torch.randn_like(v), sigma)
+
+
+def categorical_step(v: Tensor, W: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """A running sum and one uniform for each unit, which is quicker than `multinomial`."""
+    flat = W.flatten(1)
+    inputs = v.new_zeros(*v.shape, W.shape[2]).scatter_(2, v.long()[..., None], 1)
+    ph = torch.addmm(a, inputs.flatten(1), flat.t()).sigmoid_()
+    sums = torch.addmm(b.flatten(1), draw(ph), flat).view_as(inputs).exp_().cumsum(2)
+    goals = torch.rand_like(v)[..., None] * sums[..., -1:]
+    return ph, (sums[..., :-1] <= goals).sum(2, dtype=v.dtype)
+
+
+def chain_of(step: Step, v: Tensor, weights: list[Tensor], k: int) -> tuple[Tensor, Tensor]:
+    """(vk, ph0). It is spared phk."""
+    ph0, v = step(v, *weights)
+    for _ in range(k - 1):
+        v = step(v, *weights)[1]
+    return v, ph0
 
 
 def sparse(rated: Tensor, W: Tensor, a: Tensor, b: Tensor, k: int) -> Chain:

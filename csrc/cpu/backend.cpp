@@ -120,6 +120,10 @@ struct Backend {
     if (!kernels<T>().chain(args)) refuse_stars(args.v0.values, args.v0.entries);
   }
   template <class T>
+  void run(const UnitChain<T>& args) {
+    kernels<T>().unit_chain(args);
+  }
+  template <class T>
   void run(const VisibleDraw<T>& args) {
     prefer_huge_pages(args.probabilities, args.rows * args.visible * sizeof(T));
     prefer_huge_pages(args.sample, args.rows * args.visible * sizeof(T));

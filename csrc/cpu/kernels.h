@@ -79,6 +79,7 @@ struct Kernels {
   void (*rbf_linear_forward)(const RbfLinearForward<T>&, const StoredTensors&);
   void (*rbf_linear_backward)(const RbfLinearBackward<T>&, const StoredTensors&);
   bool (*chain)(const Chain<T>&);  // false if it met a masked value above 1
+  void (*unit_chain)(const UnitChain<T>&);
   void (*draw_visible)(const VisibleDraw<T>&);
   void (*catch_up)(const CatchUp<T>&);
   void (*update)(const Update<T>&);

@@ -75,6 +75,8 @@ void run(const Device&, const Chain<T, Unit>&);
 template <class T, class Unit>
 void run(const Device&, const VisibleDraw<T, Unit>&);
 template <class T>
+void run(const Device&, const UnitChain<T>&);
+template <class T>
 void run(const Device&, const CatchUp<T>&);
 template <class T>
 void run(const Device&, const Update<T>&);

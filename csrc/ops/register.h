@@ -10,6 +10,7 @@
 #include "ops/learning.h"
 #include "ops/rbf_batch.h"
 #include "ops/sampling.h"
+#include "ops/unit_chain.h"
 
 namespace shallow_ext {
 
@@ -27,6 +28,7 @@ void register_operators(Library& m) {
   m.impl("gibbs", TORCH_BOX(&SamplingOps<Backend>::gibbs));
   m.impl("sample_hidden", TORCH_BOX(&SamplingOps<Backend>::sample_hidden));
   m.impl("sample_visible", TORCH_BOX(&SamplingOps<Backend>::sample_visible));
+  m.impl("unit_chain", TORCH_BOX(&unit_chain<Backend>));
   m.impl("catch_up", TORCH_BOX(&LearningOps<Backend>::catch_up));
   m.impl("contrastive_update", TORCH_BOX(&LearningOps<Backend>::contrastive_update));
 }

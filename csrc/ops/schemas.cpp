@@ -68,6 +68,15 @@ STABLE_TORCH_LIBRARY(shallow_ext, m) {
       "sample_visible(Tensor h, Tensor W, Tensor b, Tensor key, Tensor? row_ids) "
       "-> (Tensor, Tensor)");
 
+  // Any kind of visible unit: it is Gaussian with a `sigma`, and categorical if `states` is not 1.
+  // `W` has a column for each item and state, `a` one row or one for each, and `clamp` is shaped
+  // like `v`. Missing entries feed nothing. Returns vk, ph0, phk and a draw from that. An `h` takes
+  // the place of the first draw, and ph0 then has no elements.
+  m.def(
+      "unit_chain(Tensor v, Tensor? offsets, Tensor? items, Tensor? h, Tensor W, Tensor a, "
+      "Tensor b, Tensor? sigma, Tensor? clamp, Tensor? beta, Tensor key, Tensor? row_ids, "
+      "int states, int k, bool masked) -> (Tensor, Tensor, Tensor, Tensor)");
+
   // CPU only. `target` is contiguous.
   m.def("copy_transposed(Tensor(a!) target, Tensor source) -> ()");
 

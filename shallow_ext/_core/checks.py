@@ -1,5 +1,6 @@
 """Argument checks. Those that csrc/ops/ has too are for the paths that never reach a kernel."""
 
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -96,14 +97,49 @@ def check_output_layer(x: Tensor, centers: Tensor, weight: Tensor, bias: Tensor 
         check_shape("bias", bias, weight.shape[0])
 
 
-def check_weights(W: Tensor, a: Tensor | None, b: Tensor | None, U: Tensor | None = None) -> None:
+def check_counts(least: int, **counts: Any) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, Integral):
+            raise TypeError(f"{name} is {count!r}, but must be a whole number")
+        if int(count) < least:
+            raise ValueError(f"{name} is {count}, but must be {least} or more")
+
+
+def check_mask(name: str, mask: Tensor, like: Any) -> None:
+    """That it broadcasts to `like`, which has a shape and a device."""
+    check_tensors(**{name: mask})
+    if mask.dtype != torch.bool:
+        raise TypeError(f"{name} has dtype {_dtype(mask)}, but must be a mask; use {name}.bool()")
+    if mask.device != like.device:
+        raise ValueError(f"{name} is on {mask.device}, but the batch is on {like.device}")
+    sizes = zip(reversed(mask.shape), reversed(like.shape), strict=False)
+    if mask.dim() > len(like.shape) or any(size not in (1, whole) for size, whole in sizes):
+        raise ValueError(
+            f"{name} has shape {tuple(mask.shape)}, but must broadcast to {tuple(like.shape)}"
+        )
+
+
+def check_weights(
+    W: Tensor,
+    a: Tensor | None,
+    b: Tensor | None,
+    U: Tensor | None = None,
+    log_sigma: Tensor | None = None,
+) -> None:
     check_tensors(W=W)
-    check_optional_tensors(a=a, b=b, U=U)
-    check_matrix("W", W, "(hidden units, visible units)")
-    for name, bias, size in (("a", a, W.shape[0]), ("b", b, W.shape[1])):
+    check_optional_tensors(a=a, b=b, U=U, log_sigma=log_sigma)
+    check_floating("W", W)
+    if W.dim() != 3 or W.shape[2] < 2 or log_sigma is not None:
+        check_matrix(
+            "W", W, "(hidden units, visible units), and then 2 or more states if categorical"
+        )
+    sizes = W.shape[:1], W.shape[1:], W.shape[1:]
+    for (name, bias), shape in zip(
+        {"a": a, "b": b, "log_sigma": log_sigma}.items(), sizes, strict=True
+    ):
         if bias is not None:
             check_like(name, bias, "W", W)
-            check_shape(name, bias, *((size,) if bias.dim() == 1 else (1, size)))
+            check_shape(name, bias, *(shape if bias.dim() == len(shape) else (1, *shape)))
     if U is not None:
         check_like("U", U, "W", W)
-        check_shape("U", U, *W.shape)
+        check_shape("U", U, *W.shape[:2])

@@ -21,6 +21,11 @@ def tensor_from(name: str, data: Any) -> Tensor:
     return torch.from_numpy(array)
 
 
+def untracked(tensor: Tensor) -> Tensor:
+    """With no history and, outside inference mode, fit to be saved for a backward pass."""
+    return tensor.clone() if tensor.is_inference() else tensor.detach()
+
+
 def blocks(count: int, width: int, elements: int) -> Iterator[slice]:
     """Cuts `count` rows of that width into runs of about that many elements."""
     step = max(elements // max(width, 1), 1)

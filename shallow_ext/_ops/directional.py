@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
 from shallow_ext._core.library import operator, under_transform
+from shallow_ext._core.tensors import untracked
 from shallow_ext._ops.graph import Gradients, only, wanted_bits
 from shallow_ext._ops.unfused import SQUARED_DISTANCE, by_autograd, reference_kernel, vjp
 from shallow_ext.reference.rbf import broadcast_distances, rbf_batch, rbf_over
@@ -193,13 +194,6 @@ def by_nesting(request: Request, tensors: Tensors) -> Gradients:
     return by_autograd(all_but_last, tracked(tensors[:INPUTS], varied), last, request.needs)
 
 
-def _own(tensor: Tensor | None) -> Tensor | None:
-    """With no history, and fit to be saved for a backward pass."""
-    return (
-        tensor if tensor is None else tensor.clone() if tensor.is_inference() else tensor.detach()
-    )
-
-
 def _in_blocks(request: Request, tensors: Tensors) -> Gradients:
     """Nothing is written in place, since `linearize` would drop that."""
     x, centers = tensors[:2]
@@ -208,7 +202,7 @@ def _in_blocks(request: Request, tensors: Tensors) -> Gradients:
     parts: list[list[Tensor]] = [[] for _ in request.needs]
     # The blocks' graphs are no business of the caller's modes, nor of its checkpoint's hooks.
     with torch.inference_mode(False), torch.no_grad(), _without_hooks():
-        tensors = with_grad(request, [*map(_own, tensors)])
+        tensors = with_grad(request, [t if t is None else untracked(t) for t in tensors])
         for start in range(0, max(x.shape[1], 1), step):
             block = [
                 t[:, start : start + step] if t is not None and is_per_row(place) else t

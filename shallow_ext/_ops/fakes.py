@@ -23,7 +23,7 @@ _BACKWARD = (
     "squared_distances_backward",
     "hidden_logits_backward",
 )
-_DRAWS = ("gibbs", "sample_hidden", "sample_visible")
+_DRAWS = ("gibbs", "sample_hidden", "sample_visible", "unit_chain")
 for _name in ("hidden_logits", *_DRAWS, *_UPDATES, *_BACKWARD):
     _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
 
@@ -65,6 +65,11 @@ def _hidden_pair(v: Tensor, offsets: Tensor | None, _: Any, W: Tensor, *rest: An
     return _per_row(v, W.shape[0], offsets), _per_row(v, W.shape[0], offsets)
 
 
+def _unit_chain(v: Tensor, offsets: Any, items: Any, h: Any, W: Tensor, *rest: Any) -> Any:
+    ph0 = _per_row(v, W.shape[0], offsets) if h is None else v.new_empty(0)
+    return v.new_empty(v.shape), ph0, *_hidden_pair(v, offsets, items, W)
+
+
 _FAKES: dict[Any, Any] = {
     ops.rbf: _rbf,
     ops.squared_distances: _rbf,
@@ -77,6 +82,7 @@ _FAKES: dict[Any, Any] = {
     ops.squared_distances_backward: lambda *args: _gradients(args[-1], *args[1:3]),
     ops.rbf_linear_backward: lambda *args: _gradients(args[-1], *args[1:5]),
     ops.gibbs: lambda v, *rest: (v.new_empty(v.shape), *_hidden_pair(v, *rest)),
+    ops.unit_chain: _unit_chain,
     ops.sample_hidden: _hidden_pair,
     ops.hidden_logits: lambda *args: _hidden_pair(*args)[0],
     ops.hidden_logits_backward: lambda _, v, W, *rest: (

@@ -64,7 +64,7 @@ class BernoulliRBM(neural_network.BernoulliRBM):
             as_tensor(np.asarray(array, dtype))
             for array in (X, self.components_.T, self.intercept_hidden_)
         )
-        return hidden_logits(v, by_item.t(), a, None, None).sigmoid_().numpy()
+        return hidden_logits(v, by_item.t(), a, None, None, None, None).sigmoid_().numpy()
 
     @isolated
     def gibbs(self, v: Any) -> np.ndarray:

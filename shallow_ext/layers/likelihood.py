@@ -4,29 +4,36 @@ Each row is an RBM of its own over the items that it rated. The missing entries 
 they only shift that row's hidden biases.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, softplus
+from torch.nn.functional import logsigmoid
 
 from shallow_ext._core.library import is_plain_call
 from shallow_ext._core.precision import HALVES, widened, without_autocast
-from shallow_ext._core.tensors import add_rows, blocks
+from shallow_ext._core.tensors import add_rows, blocks, untracked
 from shallow_ext._ops import logits as fused
 from shallow_ext._ops.batches import as_batch
 from shallow_ext._ops.layout import by_item
+from shallow_ext.optim.contrastive import Statistics
 from shallow_ext.ratings import Ratings
 from shallow_ext.reference import rbm as plain
 from shallow_ext.reference.rbm import BLOCK
-from shallow_ext.visible import Visible, check_visible_type, checked_visible
+from shallow_ext.units import Binary, Categorical, Gaussian, Units, exact_softplus, units_of
+from shallow_ext.visible import (
+    Visible,
+    check_visible_type,
+    checked_values,
+    checked_visible,
+    refused_or_nan,
+)
 
 MAX_ENUMERATED_UNITS = 24
-
-
-def _softplus(x: Tensor) -> Tensor:
-    return softplus(x, threshold=40)  # float64 would notice the default cut-off of 20
+Model = Any  # the last arguments of most functions here: W, a, b, U, log_sigma and missing_as
 
 
 def _unfused(
@@ -46,11 +53,9 @@ def _has_kernel(v: Visible, W: Tensor, U: Tensor | None, missing_as: float | Non
     return fits and W.is_cpu and values.is_cpu and not values.requires_grad and v.shape[0] > 0
 
 
-@without_autocast
-def hidden_logits(
-    v: Visible, W: Tensor, a: Tensor, U: Tensor | None, missing_as: float | None
+def _product(
+    v: Visible, W: Tensor, a: Tensor, missing_as: float | None, U: Tensor | None
 ) -> Tensor:
-    check_visible_type("v", v)
     if _has_kernel(v, W, U, missing_as):
         return fused.hidden_logits(
             partial(_unfused, v, missing_as), *as_batch(v, W), W, a, U, missing_as
@@ -58,93 +63,166 @@ def hidden_logits(
     return _unfused(v, missing_as, W, a, U)
 
 
+def _units(*model: Model) -> Units:
+    W, _, b, _, log_sigma, missing_as = model
+    return units_of(W, b, log_sigma, missing_as)
+
+
+def _with_logits(v: Visible, *model: Model) -> tuple[Units, Any, Tensor]:
+    """The units, the checked batch, and its hidden logits."""
+    W, a, _, U, *_ = model
+    check_visible_type("v", v)
+    if not isinstance(units := _units(*model), Binary):  # whose values the product checks
+        v = checked_values(units, v, W)
+    return units, v, plain.unit_logits(units, v, W, a, U, _product)
+
+
 @without_autocast
-def free_energy(
-    v: Visible, W: Tensor, a: Tensor, b: Tensor, U: Tensor | None, missing_as: float | None
-) -> Tensor:
-    logits, b = hidden_logits(v, W, a, U, missing_as), b.reshape(-1)
+def hidden_logits(v: Visible, *model: Model) -> Tensor:
+    return _with_logits(v, *model)[2]
+
+
+def _row_sums(v: Ratings, terms: Tensor) -> Tensor:
+    return add_rows(widened(terms).new_zeros(len(v)), v.users(), widened(terms)).to(terms.dtype)
+
+
+def _visible_energy(units: Units, v: Any, b: Tensor) -> Tensor:
+    if isinstance(units, Gaussian):
+        if not isinstance(v, Ratings):
+            return (v.where(~v.isnan(), units.b) - units.b).square() @ (units.precision() / 2)
+        own = units.of_items(v.items)
+        return _row_sums(v, (v.values - own.b).square() * own.precision() / 2)
+    (v, missing_as), b = plain.inputs_of(units, v), b.reshape(-1)
     if not isinstance(v, Ratings):
-        visible = (v if missing_as is None else v.clamp_min(0)) @ b
-    elif b.is_cpu:  # where embedding_bag's backward pass would take longer than all the rest
-        terms = widened(b).index_select(0, v.items) * v.values.to(b.dtype)
-        visible = terms.new_zeros(len(v)).index_add(0, v.users(), terms).to(b.dtype)
-    else:
-        visible = plain.sum_rated(v, b[:, None], v.values.to(b.dtype))[:, 0]
-    return -visible - _softplus(logits).sum(-1)
+        return -((v if missing_as is None else v.clamp_min(0)).to(b.dtype) @ b)
+    if b.is_cpu:  # where embedding_bag's backward pass would take longer than all the rest
+        return -_row_sums(v, widened(b).index_select(0, v.items) * v.values.to(b.dtype)).to(b.dtype)
+    return -plain.sum_rated(v, b[:, None], v.values.to(b.dtype))[:, 0]
+
+
+@without_autocast
+def free_energy(v: Visible, *model: Model) -> Tensor:
+    units, v, logits = _with_logits(v, *model)
+    return _visible_energy(units, v, model[2]) - exact_softplus(logits).sum(-1)
+
+
+def _untracked(v: Visible) -> Any:
+    if not isinstance(v, Ratings):
+        return untracked(v)
+    return Ratings._trusted(
+        untracked(v.offsets), untracked(v.items), untracked(v.values), v.shape[1]
+    )
+
+
+def _energy(v: Visible, h: Tensor, *model: Model) -> Tensor:
+    units, v, logits = _with_logits(v, *model)
+    return _visible_energy(units, v, model[2]).sum() - (h * logits).sum()
+
+
+@without_autocast
+def contrastive_gradients(batch: Statistics, rate: float, *model: Model) -> list[Tensor]:
+    """`rate` times the gradient of the energy of (vk, phk) less that of (v0, ph0)."""
+    with torch.inference_mode(False), torch.enable_grad():
+        v0, vk, ph0, phk = map(_untracked, batch)
+        own = [untracked(t).requires_grad_() if isinstance(t, Tensor) else t for t in model]
+        gap = rate * (_energy(vk, phk, *own) - _energy(v0, ph0, *own))
+        return list(torch.autograd.grad(gap, [t for t in own if isinstance(t, Tensor)]))
 
 
 @without_autocast
 @torch.no_grad()
 def visible_logits(hidden: Tensor, W: Tensor, b: Tensor, users: Tensor, items: Tensor) -> Tensor:
     """hidden[users] · W[:, items] + b[items]."""
-    return plain.pair_logits(hidden, by_item(W, len(items)), b, users, items)
+    states = W[0, 0].numel()
+    return plain.pair_fields(
+        hidden, by_item(W.flatten(1), len(items) * states), b, users, items, states
+    )
 
 
 @without_autocast
 @torch.no_grad()
-def pseudo_log_likelihood(
-    v: Visible, W: Tensor, a: Tensor, b: Tensor, U: Tensor | None, missing_as: float | None
-) -> Tensor:
-    logits = hidden_logits(v, W, a, U, missing_as)
+def pseudo_log_likelihood(v: Visible, *model: Model) -> Tensor:
+    units, v, logits = _with_logits(v, *model)
+    if isinstance(units, Gaussian):
+        raise ValueError(
+            "Gaussian units have no pseudo-likelihood in closed form; use log_likelihood, with "
+            "estimate_log_partition"
+        )
+    W, b, states = model[0], model[2].reshape(-1), units.states
     totals = logits.new_zeros(logits.shape[:-1])
     logits = logits.reshape(-1, logits.shape[-1])
     if isinstance(v, Ratings):
-        users, items, values = v.users(), v.items, v.values.to(W.dtype)
+        users, items, values = v.users(), v.items, v.values
     else:
         v = v.reshape(-1, v.shape[-1])
-        users, items = plain.rated(v, missing_as).nonzero(as_tuple=True)
+        users, items = (~units.missing(v)).nonzero(as_tuple=True)
         values = v[users, items]
-    active, table = _softplus(logits), by_item(W, len(items))
-    for block in blocks(len(users), logits.shape[1], BLOCK):
-        rows, columns, flip = users[block], items[block], 1 - 2 * values[block]
-        flipped = _softplus(logits[rows] + flip[:, None] * plain.rows_of(table, columns))
-        drop = flip * b.reshape(-1)[columns] + (flipped - active[rows]).sum(1)
-        add_rows(totals.view(-1), rows, logsigmoid(-drop))
+    active, table = exact_softplus(logits), by_item(W.flatten(1), len(items) * states)
+
+    def of_binary(rows: Tensor, columns: Tensor, given: Tensor) -> Tensor:
+        flip = 1 - 2 * given.to(W.dtype)
+        flipped = exact_softplus(logits[rows] + flip[:, None] * plain.rows_of(table, columns))
+        return logsigmoid(-flip * b[columns] - (flipped - active[rows]).sum(1))
+
+    def of_categorical(rows: Tensor, columns: Tensor, given: Tensor) -> Tensor:
+        slots = columns[:, None] * states + torch.arange(states, device=W.device)
+        own = given.nan_to_num().long()[:, None]
+        weights = plain.rows_of(table, slots.flatten()).unflatten(0, slots.shape)
+        others = logits[rows, None] + (weights - weights.take_along_dim(own[..., None], 1))
+        gains = b[slots] + (exact_softplus(others) - active[rows, None]).sum(2)
+        return gains.log_softmax(1).gather(1, own)[:, 0]
+
+    terms = of_categorical if isinstance(units, Categorical) else of_binary
+    for block in blocks(len(users), logits.shape[1] * states, BLOCK):
+        add_rows(totals.view(-1), users[block], terms(users[block], items[block], values[block]))
     return totals
 
 
-def _states(units: int, width: int, like: Tensor, name: str) -> Iterator[Tensor]:
-    """Every binary vector of that length, in blocks."""
-    if units > MAX_ENUMERATED_UNITS:
+def _states(units: int, base: int, width: int, like: Tensor, name: str) -> Iterator[Tensor]:
+    """Every vector of that many digits, in blocks."""
+    if units > MAX_ENUMERATED_UNITS or base**units > 2**MAX_ENUMERATED_UNITS:
         raise ValueError(
             f"the exact likelihood sums over all states of {units} {name} units, but at most "
-            f"{MAX_ENUMERATED_UNITS} are accepted; use pseudo_log_likelihood for larger models"
+            f"{MAX_ENUMERATED_UNITS} binary ones are accepted; for larger models use "
+            "estimate_log_partition, or pseudo_log_likelihood"
         )
-    bits = torch.arange(units, device=like.device)
-    for block in blocks(2**units, width, BLOCK):
-        numbers = torch.arange(block.start, min(block.stop, 2**units), device=like.device)
-        yield (numbers[:, None] >> bits & 1).to(like.dtype)
+    places = base ** torch.arange(units, device=like.device)
+    for block in blocks(base**units, width, BLOCK):
+        numbers = torch.arange(block.start, min(block.stop, base**units), device=like.device)
+        yield (numbers[:, None] // places % base).to(like.dtype)
 
 
 @without_autocast
-def log_partition(
-    v: Visible | None, W: Tensor, a: Tensor, b: Tensor, U: Tensor | None, missing_as: float | None
-) -> Tensor:
-    v = W.new_zeros(W.shape[1]) if v is None else checked_visible(v, W, missing_as)
+def log_partition(v: Visible | None, *model: Model) -> Tensor:
+    W, units = model[0], _units(*model)
+    v = checked_values(units, W.new_zeros(W.shape[1]) if v is None else v, W)
     if not isinstance(v, Ratings):
-        return _enumerated(v, W, a, b, U, missing_as)
+        return _enumerated(units, v, *model[:4])
     # Only a block of rows is ever dense.
-    parts = (v[rows].to_dense() for rows in blocks(max(len(v), 1), W.shape[1], 8 * BLOCK))
-    return torch.cat([_enumerated(part, W, a, b, U, missing_as) for part in parts])
+    parts = (v[rows].to_dense(units.name) for rows in blocks(max(len(v), 1), W.shape[1], 8 * BLOCK))
+    return torch.cat([_enumerated(units, part, *model[:4]) for part in parts])
 
 
 def _enumerated(
-    v: Tensor, W: Tensor, a: Tensor, b: Tensor, U: Tensor | None, missing_as: float | None
+    units: Units, v: Tensor, W: Tensor, a: Tensor, b: Tensor, U: Tensor | None
 ) -> Tensor:
-    hidden, visible = W.shape
-    rated = plain.rated(v, missing_as)
+    (hidden, visible), base = W.shape[:2], max(units.states, 2)
+    mask = (~units.missing(v)).to(W.dtype)
     # Those of each row's own RBM.
-    biases = plain.hidden_logits(v.masked_fill(rated, 0), W, a, missing_as, U)
-    mask, b = rated.to(v.dtype), b.reshape(-1)
+    biases = plain.resting_logits(units, v, W, a.reshape(-1), U).expand(*v.shape[:-1], hidden)
     total = biases.new_full(biases.shape[:-1], -torch.inf)
-    if hidden <= visible:
-        for h in _states(hidden, visible + total.numel(), W, "hidden"):
-            total = total.logaddexp(
-                (biases @ h.t() + mask @ _softplus(h @ W + b).t()).logsumexp(-1)
-            )
+    if isinstance(units, Gaussian) or hidden <= visible * math.log2(base):
+        for h in _states(hidden, 2, b.numel() + total.numel(), W, "hidden"):
+            terms = biases @ h.t() + mask @ units.log_partition(plain.fields_of(h, W, b)).t()
+            total = total.logaddexp(terms.logsumexp(-1))
         return total
-    for states in _states(visible, hidden * max(total.numel(), 1), W, "visible"):
-        terms = states @ b + _softplus(biases.unsqueeze(-2) + states @ W.t()).sum(-1)
+    slots = mask.repeat_interleave(units.states, -1).unsqueeze(-2)
+    for states in _states(
+        visible, base, (hidden + b.numel()) * max(total.numel(), 1), W, "visible"
+    ):
+        inputs = slots * plain.inputs_of(units, states)[0]
+        logits = biases.unsqueeze(-2) + inputs @ W.flatten(1).t()
+        terms = inputs @ b.reshape(-1) + exact_softplus(logits).sum(-1)
         # A row's RBM has no units for the items it did not rate. The least float, not -inf, keeps
         # the gradient of a block with no possible state from being NaN.
         impossible = (1 - mask) @ states.t() > 0
@@ -152,3 +230,14 @@ def _enumerated(
             terms.masked_fill(impossible, torch.finfo(W.dtype).min).logsumexp(-1)
         )
     return total
+
+
+def log_likelihood(v: Visible, log_z: Any, *model: Model) -> Tensor:
+    """Given the log Z of the full model, which holds only for rows with no gaps."""
+    energies, units = free_energy(v, *model), _units(*model)
+    gaps = v.counts() < v.shape[1] if isinstance(v, Ratings) else units.missing(v).any(-1)
+    complaint = (
+        "v has missing entries, and log Z depends on which ones a row has, so one log_partition "
+        "cannot serve; leave it out for an exact one, or use pseudo_log_likelihood"
+    )
+    return -refused_or_nan(energies, gaps, lambda _: complaint) - log_z

@@ -7,26 +7,58 @@ import torch
 from torch import Generator, Tensor, nn
 
 from shallow_ext import functional
-from shallow_ext._core.checks import check_last_axis, check_like, check_shape, check_tensors
+from shallow_ext._core.checks import (
+    check_counts,
+    check_last_axis,
+    check_like,
+    check_shape,
+    check_tensors,
+)
 from shallow_ext.functional import GibbsResult
-from shallow_ext.layers import likelihood
+from shallow_ext.layers import annealing, likelihood
 from shallow_ext.layers.parameters import Sources, assign, is_stored, refresh
 from shallow_ext.optim.contrastive import Statistics, add_gradients, update_whole
 from shallow_ext.ratings import Ratings, as_indices
+from shallow_ext.units import MOST_STATES, Units, units_named, units_of
 from shallow_ext.visible import Visible, check_visible_type
 
 
+def _check_kind(visible: str, states: int | None, missing_as: float | None) -> None:
+    units_named(visible)
+    if visible != "binary" and not isinstance(missing_as, _Default):
+        raise ValueError(
+            f"missing_as is for binary units; {visible} ones leave missing entries out"
+        )
+    if missing_as is not None and not math.isfinite(missing_as):
+        raise ValueError(f"missing_as is {missing_as}, but must be a finite number or None")
+    if (states is not None) != (visible == "categorical"):
+        raise ValueError("states must be given for categorical units, and only for those")
+    if states is not None:
+        check_counts(2, states=states)
+        if states > MOST_STATES:
+            raise ValueError(f"states is {states}, but must be at most {MOST_STATES}")
+
+
+class _Default(float):
+    """Tells a default from the same number given."""
+
+
 class RBM(nn.Module):
-    """A binary RBM over `nv` items, whose visible values are 1, 0, or negative for "not rated".
+    """An RBM with `nv` visible units and `nh` binary hidden ones.
 
-    Missing entries feed the `nh` hidden units as `missing_as`: -1 is the textbook RBM, and 0 leaves
-    them out. With None nothing is missing, and any real values are taken as they are.
-    A `conditional` RBM also has weights `U` from "has rated" to the hidden units.
+    "binary" `visible` values are 1, 0, or negative for "not rated". Missing entries feed the hidden
+    units as `missing_as`: -1 is the textbook RBM, and 0 leaves them out. With None nothing is
+    missing, and any real values are taken as they are.
 
-    Every method that takes a dense batch also takes `Ratings`.
+    "gaussian" values are real, or NaN if missing. "categorical" ones go from 0 to `states` - 1, or
+    are negative if missing. These two leave missing entries out.
+
+    A `conditional` RBM also has weights `U` from "has rated" to the hidden units. Every method that
+    takes a dense batch also takes `Ratings`.
     """
 
     U: nn.Parameter | None
+    log_sigma: nn.Parameter | None
     _version = 2  # of the state dict. In 1, W and U were item-major behind their shape.
 
     def __init__(
@@ -34,7 +66,9 @@ class RBM(nn.Module):
         nv: int,
         nh: int,
         *,
-        missing_as: float | None = -1.0,
+        visible: str = "binary",
+        states: int | None = None,
+        missing_as: float | None = _Default(-1),
         conditional: bool = False,
         device: Any = None,
         dtype: torch.dtype | None = None,
@@ -42,27 +76,34 @@ class RBM(nn.Module):
         super().__init__()
         if nv < 1 or nh < 1:
             raise ValueError(f"nv is {nv} and nh is {nh}, but both must be at least 1")
-        if missing_as is not None and not math.isfinite(missing_as):
-            raise ValueError(f"missing_as is {missing_as}, but must be a finite number or None")
-        self.nv, self.nh, self.missing_as = nv, nh, missing_as
-        options = {"device": device, "dtype": dtype}
+        _check_kind(visible, states, missing_as)
+        self.nv, self.nh, self.visible, self.states = nv, nh, visible, states
+        self.missing_as = -1.0 if isinstance(missing_as, _Default) else missing_as
         self._pickle_version = self._version
-        self.W = nn.Parameter(torch.empty(nh, nv, **options))
-        self.a = nn.Parameter(torch.empty(1, nh, **options))
-        self.b = nn.Parameter(torch.empty(1, nv, **options))
-        self.register_parameter(
-            "U", nn.Parameter(torch.empty_like(self.W)) if conditional else None
-        )
+
+        def parameter(*shape: int) -> nn.Parameter:
+            return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+
+        slots = (nv,) if states is None else (nv, states)
+        self.W, self.a, self.b = parameter(nh, *slots), parameter(1, nh), parameter(1, *slots)
+        self.register_parameter("U", parameter(nh, nv) if conditional else None)
+        self.register_parameter("log_sigma", parameter(1, nv) if visible == "gaussian" else None)
         self.reset_parameters()
 
     def reset_parameters(self, generator: Generator | None = None) -> None:
         W, *others = self.weights()
-        start = W.new_empty(self.nv, self.nh).normal_(0, 0.01, generator=generator).t()
-        values = [start, *(weight.new_zeros(()).expand_as(weight) for weight in others)]
+        start = W.new_empty(*W.shape[1:], self.nh).normal_(0, 0.01, generator=generator)
+        values = [
+            start.movedim(-1, 0),
+            *(weight.new_zeros(()).expand_as(weight) for weight in others),
+        ]
         assign(self, **dict(zip(self.weight_names(), values, strict=True)))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        if "visible" not in state:
+            self.visible, self.states = "binary", None
+            self.register_parameter("log_sigma", None)
         if "_pickle_version" not in state:
             self._pickle_version = self._version
             for parameter in self.parameters():
@@ -78,20 +119,29 @@ class RBM(nn.Module):
         super()._load_from_state_dict(state, prefix, metadata, *rest)
 
     def weight_names(self) -> tuple[str, ...]:
-        return ("W", "a", "b") if self.U is None else ("W", "a", "b", "U")
+        return (
+            "W",
+            "a",
+            "b",
+            *["U"] * (self.U is not None),
+            *["log_sigma"] * (self.visible == "gaussian"),
+        )
 
     def weights(self) -> list[Tensor]:
-        """[W, a, b], and U after them if the RBM is conditional."""
-        W, a, b, U, _ = self._model()
-        return [W, a, b] if U is None else [W, a, b, U]
+        """[W, a, b], and then U and log_sigma if the RBM has them."""
+        return [weight for weight in self._model()[:5] if weight is not None]
+
+    def units(self) -> Units:
+        W, _, b, _, log_sigma, missing_as = self._model()
+        return units_of(W, b, log_sigma, missing_as)
 
     def stores_its_weights(self) -> bool:
         """False if one is computed, as by pruning or a parametrization."""
         return all(is_stored(self, name) for name in self.weight_names())
 
-    def _model(self) -> tuple[Tensor, Tensor, Tensor, Tensor | None, float | None]:
+    def _model(self) -> tuple[Any, ...]:
         refresh(self)
-        return self.W, self.a, self.b, self.U, self.missing_as
+        return self.W, self.a, self.b, self.U, self.log_sigma, self.missing_as
 
     def forward(self, v: Visible, *, free_energy: bool = False) -> Tensor:
         """p(h|v), differentiable.
@@ -101,8 +151,7 @@ class RBM(nn.Module):
         """
         if free_energy:
             return self.free_energy(v)
-        refresh(self)
-        return likelihood.hidden_logits(v, self.W, self.a, self.U, self.missing_as).sigmoid_()
+        return likelihood.hidden_logits(v, *self._model()).sigmoid_()
 
     def sample_h(
         self, v: Visible, *, generator: Generator | None = None, row_ids: Tensor | None = None
@@ -117,20 +166,25 @@ class RBM(nn.Module):
             generator=generator,
             U=self.U,
             row_ids=row_ids,
+            log_sigma=self.log_sigma,
         )
 
     def sample_v(
         self, h: Tensor, *, generator: Generator | None = None, row_ids: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """p(v|h) and a draw from it, with no graph."""
+        """p(v|h), or a Gaussian unit's mean, and a draw from it, with no graph."""
         refresh(self)
-        return functional.sample_v(h, self.W, self.b, generator=generator, row_ids=row_ids)
+        return functional.sample_v(
+            h, self.W, self.b, generator=generator, row_ids=row_ids, log_sigma=self.log_sigma
+        )
 
     def gibbs(
         self,
         v0: Visible,
         k: int = 1,
         *,
+        clamp: Tensor | None = None,
+        beta: float | Tensor = 1.0,
         generator: Generator | None = None,
         row_ids: Tensor | None = None,
     ) -> GibbsResult:
@@ -146,6 +200,33 @@ class RBM(nn.Module):
             generator=generator,
             U=self.U,
             row_ids=row_ids,
+            log_sigma=self.log_sigma,
+            clamp=clamp,
+            beta=beta,
+        )
+
+    def sample(self, n: int, steps: int = 1000, *, generator: Generator | None = None) -> Tensor:
+        """(n, nv) from the model's own law, with every unit present, by annealed chains."""
+        return annealing.sample(*self._model()[:5], n=n, steps=steps, generator=generator)
+
+    def impute(
+        self,
+        v: Visible,
+        missing: Tensor | None = None,
+        *,
+        steps: int = 200,
+        chains: int | None = None,
+        generator: Generator | None = None,
+    ) -> Tensor:
+        """`v`, with each missing entry's mean given the others. Categories become probabilities.
+
+        The mask `missing` marks more entries as such. `chains`, for each row, is by default from 8
+        to 1024: the more, the smaller the job.
+        """
+        options: dict[str, Any] = {"steps": steps, "chains": chains, "generator": generator}
+        takes_any = self.missing_as is None
+        return annealing.impute(
+            *self._model()[:5], v=v, missing=missing, takes_any=takes_any, **options
         )
 
     def train(  # type: ignore[override]
@@ -169,7 +250,7 @@ class RBM(nn.Module):
         self._check_update(weights[0], *batch)
         if len(v0) == 0:
             return self
-        if self.stores_its_weights():
+        if self.visible == "binary" and self.stores_its_weights():
             update_whole(weights, batch, self.missing_as)
         else:
             sources = Sources(self, self.weight_names())
@@ -178,6 +259,8 @@ class RBM(nn.Module):
 
     def gradients(self, batch: Statistics, rate: float) -> list[Tensor]:
         """What an update at that rate adds to each of `weights`."""
+        if self.visible != "binary":
+            return likelihood.contrastive_gradients(batch, rate, *self._model())
         totals = [weight.new_zeros(weight.t().shape).t() for weight in self.weights()]
         add_gradients(totals, batch, self.missing_as, rate)
         return totals
@@ -204,12 +287,15 @@ class RBM(nn.Module):
 
     @torch.no_grad()
     def predict(self, v: Visible, users: Any, items: Any) -> Tensor:
-        """P(liked) for each pair of a row of `v` and an item. It never forms users × items."""
+        """P(liked) for each pair of a row of `v` and an item. It never forms users × items.
+
+        For Gaussian units it is the mean, and for categorical ones each state's probability.
+        """
         hidden = self.forward(v)
         users = as_indices("users", users, len(v), hidden.device)
         items = as_indices("items", items, self.nv, hidden.device)
         check_shape("items", items, len(users))
-        return likelihood.visible_logits(hidden, self.W, self.b, users, items).sigmoid()
+        return self.units().means(likelihood.visible_logits(hidden, self.W, self.b, users, items))
 
     def free_energy(self, v: Visible) -> Tensor:
         """Each row's free energy, over its rated entries. Differentiable.
@@ -226,10 +312,31 @@ class RBM(nn.Module):
         """The exact log Z, if a layer has at most 24 units. Given `v`, that of each row's mask."""
         return likelihood.log_partition(v, *self._model())
 
-    def log_likelihood(self, v: Visible) -> Tensor:
-        """The exact log probability of each row's rated entries, for such a small model."""
-        return -self.free_energy(v) - self.log_partition(v)
+    def estimate_log_partition(
+        self, steps: int = 10_000, chains: int = 100, *, generator: Generator | None = None
+    ) -> annealing.Estimate:
+        """The full model's log Z and its standard error, by annealed importance sampling."""
+        options: dict[str, Any] = {"steps": steps, "chains": chains, "generator": generator}
+        return annealing.estimate_log_partition(*self._model()[:5], **options)
+
+    def log_likelihood(self, v: Visible, log_partition: Any = None) -> Tensor:
+        """The log probability of each row's rated entries.
+
+        It is exact for a small model. A large one needs its `log_partition`, as a number or from
+        `estimate_log_partition`, and rows with nothing missing.
+        """
+        if log_partition is None:
+            return -self.free_energy(v) - self.log_partition(v)
+        is_estimate = isinstance(log_partition, annealing.Estimate)
+        log_z = log_partition.value if is_estimate else log_partition
+        return likelihood.log_likelihood(v, log_z, *self._model())
 
     def extra_repr(self) -> str:
+        kind = (
+            f"missing_as={self.missing_as}"
+            if self.visible == "binary"
+            else f"visible={self.visible!r}"
+        )
+        states = "" if self.states is None else f", states={self.states}"
         conditional = "" if self.U is None else ", conditional=True"
-        return f"nv={self.nv}, nh={self.nh}, missing_as={self.missing_as}{conditional}"
+        return f"nv={self.nv}, nh={self.nh}, {kind}{states}{conditional}"

@@ -2,28 +2,31 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor
 from torch.nn.functional import embedding_bag, linear
 
-from shallow_ext._core.checks import (
-    check_last_axis,
-    check_like,
-    check_optional_tensors,
-    check_shape,
-    check_tensors,
-    check_weights,
-)
-from shallow_ext._core.precision import widened, without_autocast
+from shallow_ext._core.checks import check_like, check_optional_tensors, check_shape
+from shallow_ext._core.precision import without_autocast
 from shallow_ext._core.tensors import blocks
+from shallow_ext.chain import (
+    Chain,
+    Draws,
+    chain_from_hidden,
+    checked_chain,
+    checked_units,
+    like_given,
+)
 from shallow_ext.ratings import Ratings
 from shallow_ext.reference import noise
-from shallow_ext.visible import Visible, check_visible_type, checked_visible
+from shallow_ext.units import Binary, Gaussian, Units, bernoulli
+from shallow_ext.visible import Visible, check_visible_type
 
-# (probabilities, step, "hidden" or "visible") -> uniforms of the same shape
-Uniforms = Callable[[Tensor, int, str], Tensor]
+# (step, "hidden" or "visible") -> a uniform for each unit, or for each entry of Ratings
+Uniforms = Callable[[int, str], Tensor]
 
 BLOCK = 2**19  # elements in a temporary
 
@@ -61,6 +64,57 @@ def hidden_logits(
     return logits if U is None else logits + sum_rated(v, U.t(), None)
 
 
+def inputs_of(units: Units, v: Any) -> tuple[Any, float | None]:
+    """A batch and a `missing_as` for `hidden_logits`, with a column for each item and state."""
+    if isinstance(units, Binary):
+        return v, units.missing_as
+    if isinstance(units, Gaussian):
+        return (v, 0.0) if isinstance(v, Ratings) else (v.masked_fill(v.isnan(), 0), None)
+    if isinstance(v, Ratings):
+        slots = v.items * units.states + v.values.nan_to_num().int()
+        return Ratings._trusted(v.offsets, slots, v.values * 0 + 1, v.shape[1] * units.states), 0.0
+    states = torch.arange(units.states, device=v.device)
+    return torch.where(v[..., None] == states, 1, v.clamp_min(0)[..., None] * 0).flatten(-2), None
+
+
+def resting_logits(units: Units, v: Any, W: Tensor, a: Tensor, U: Tensor | None) -> Tensor:
+    """What the hidden units get from `a`, and from which entries each row has."""
+    is_sparse = isinstance(v, Ratings)
+    if isinstance(units, Binary) and units.missing_as:
+        zeros = (
+            v.with_values(torch.zeros_like(v.values)) if is_sparse else v.masked_fill(~(v < 0), 0)
+        )
+        return hidden_logits(zeros, W, a, units.missing_as, U)
+    if U is None:
+        return a
+    return a.reshape(-1) + (
+        sum_rated(v, U.t(), None) if is_sparse else linear((~units.missing(v)).to(U.dtype), U)
+    )
+
+
+def unit_logits(
+    units: Units,
+    v: Visible,
+    W: Tensor,
+    a: Tensor,
+    U: Tensor | None,
+    product: Callable[..., Tensor] = hidden_logits,
+) -> Tensor:
+    """The hidden logits of any kind of unit, by a `product` that does what `hidden_logits` does."""
+    if isinstance(units, Binary):
+        return product(v, W, a, units.missing_as, U)
+    inputs, missing_as = inputs_of(units, v)
+    weights = W * units.precision() if isinstance(units, Gaussian) else W.flatten(1)
+    inputs = inputs.to(W.dtype)
+    logits = product(inputs, weights, a, missing_as, None)
+    return logits if U is None else logits + resting_logits(units, v, W, torch.zeros_like(a), U)
+
+
+def fields_of(h: Tensor, W: Tensor, b: Tensor) -> Tensor:
+    """b + hW."""
+    return linear(h, W.flatten(1).t(), b.reshape(-1)).unflatten(-1, W.shape[1:])
+
+
 def rows_of(table: Tensor, rows: Tensor) -> Tensor:
     """`table[rows]`, in the way that is quicker for its layout."""
     if table.is_contiguous():
@@ -77,11 +131,20 @@ def pair_logits(h: Tensor, by_item: Tensor, b: Tensor, users: Tensor, items: Ten
     return logits
 
 
-def _uniforms(
-    v: Visible, missing_as: float | None, generator: Generator | None, row_ids: Tensor | None
-) -> Uniforms:
+def pair_fields(
+    h: Tensor, by_slot: Tensor, b: Tensor, users: Tensor, items: Tensor, states: int
+) -> Tensor:
+    """`pair_logits` for each of an item's states, along a last axis if there are several."""
+    if states == 1:
+        return pair_logits(h, by_slot, b, users, items)
+    slots = items[:, None] * states + torch.arange(states, device=items.device)
+    found = pair_logits(h, by_slot, b, users.repeat_interleave(states), slots.flatten())
+    return found.view(-1, states)
+
+
+def _uniforms(chain: Chain, generator: Generator | None, row_ids: Tensor | None) -> Uniforms:
     """Numbered by row, and within it among the hidden units or the rated entries."""
-    like = v.values if isinstance(v, Ratings) else v
+    v = chain.v0
     count = math.prod(v.shape[:-1])
     check_optional_tensors(row_ids=row_ids)
     rows = torch.arange(count, device=v.device)
@@ -89,54 +152,80 @@ def _uniforms(
         check_like("row_ids", row_ids, "W", rows)
         check_shape("row_ids", row_ids, count)
         rows = row_ids
-    key = noise.draw_key(like, generator)
+    key = noise.draw_key(chain.W, generator)
 
-    def source(p: Tensor, step: int, layer: str) -> Tensor:
+    def source(step: int, layer: str) -> Tensor:
         if isinstance(v, Ratings) and layer == "visible":
             users = v.users()
             places = torch.arange(v.nnz, device=v.device) - v.offsets[users]
             words = noise.uniforms(key, rows[users], places // 4, step, layer)
             return words.gather(1, places[:, None] % 4)[:, 0]
-        width = p.shape[-1]
-        block = torch.arange((width + 3) // 4, device=p.device)
+        width = chain.W.shape[layer == "visible"]
+        block = torch.arange((width + 3) // 4, device=v.device)
         drawn = noise.uniforms(key, rows[:, None], block, step, layer).flatten(1)
-        drawn = drawn[:, :width].reshape(p.shape)
-        if layer == "hidden" or missing_as is None:
+        drawn = drawn[:, :width].reshape(*v.shape[:-1], width)
+        if layer == "hidden":
             return drawn
-        return drawn.gather(-1, (rated(like, missing_as).cumsum(-1) - 1).clamp_min(0))
+        return drawn.gather(-1, ((~chain.units.missing(v)).cumsum(-1) - 1).clamp_min(0))
 
     return source
 
 
-def _bernoulli(probabilities: Tensor, uniforms: Tensor) -> Tensor:
-    # Times 0, so that a NaN probability gives a NaN draw.
-    return torch.where(uniforms < probabilities, 1, probabilities * 0)
+def _visible_draw(chain: Chain, h: Tensor, uniforms: Tensor) -> Visible:
+    units, v0, W, _, b, _, _, clamp, beta, _ = chain
+    if isinstance(v0, Ratings):
+        users = v0.users()
+        fields = pair_fields(h, W.flatten(1).t(), b, users, v0.items, units.states)
+        drawn = units.of_items(v0.items).draw(fields, 1 if beta is None else beta[users], uniforms)
+        return v0.with_values(drawn if clamp is None else v0.values.where(clamp, drawn))
+    drawn = units.draw(fields_of(h, W, b), 1 if beta is None else beta[..., None], uniforms)
+    return v0.where(units.missing(v0) if clamp is None else units.missing(v0) | clamp, drawn)
 
 
-def chain(
-    v0: Visible,
-    W: Tensor,
-    a: Tensor,
-    b: Tensor,
-    k: int,
-    missing_as: float | None,
-    U: Tensor | None,
-    uniforms: Uniforms,
-) -> GibbsResult:
-    """`gibbs` on checked arguments, with its random numbers from the given source."""
-    vk = v0
-    ph0 = phk = hidden_logits(v0, W, a, missing_as, U).sigmoid()
+def draws_of(chain: Chain, uniforms: Uniforms) -> Draws:
+    """With its random numbers from the given source."""
+    units, v, W, a, _, U, k, _, beta, h = chain
+
+    def hidden(v: Visible, step: int) -> tuple[Tensor, Tensor]:
+        logits = unit_logits(units, v, W, a.new_zeros(len(W)), U)
+        logits = logits + (a.reshape(-1) if a.numel() == len(W) else a)
+        chances = (logits if beta is None else beta[..., None] * logits).sigmoid()
+        return chances, bernoulli(chances, uniforms(step, "hidden"))
+
+    ph0, hk = hidden(v, 0)
+    phk, hk = ph0, hk if h is None else h
     for step in range(k):
-        h = _bernoulli(phk, uniforms(phk, step, "hidden"))
-        if isinstance(v0, Ratings):
-            pv = pair_logits(h, W.t(), b, v0.users(), v0.items).sigmoid()
-            vk = v0.with_values(_bernoulli(pv, uniforms(pv, step, "visible")))
-        else:
-            pv = linear(h, W.t(), b.reshape(-1)).sigmoid()
-            drawn = _bernoulli(pv, uniforms(pv, step, "visible"))
-            vk = drawn if missing_as is None else torch.where(v0 < 0, v0, drawn)
-        phk = hidden_logits(vk, W, a, missing_as, U).sigmoid()
-    return GibbsResult(vk, ph0, phk)
+        v = _visible_draw(chain, hk, uniforms(step, "visible"))
+        phk, hk = hidden(v, step + 1)
+    return Draws(v, ph0, phk, hk)
+
+
+def run_chain(chain: Chain, generator: Generator | None, row_ids: Tensor | None = None) -> Draws:
+    return draws_of(chain, _uniforms(chain, generator, row_ids))
+
+
+def gibbs_by(
+    run: Callable[[Chain], Draws], units: Units, v0: Visible, W: Tensor, *rest: Any
+) -> GibbsResult:
+    """`rest` is that of `checked_chain`."""
+    check_visible_type("v0", v0)
+    vk, ph0, phk, _ = run(checked_chain(units, v0, W, *rest))
+    return GibbsResult(like_given(vk, v0, W), ph0.to(W.dtype), phk.to(W.dtype))
+
+
+def sample_h_by(
+    run: Callable[[Chain], Draws], units: Units, v: Visible, W: Tensor, a: Tensor, U: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    _, p, _, h = run(checked_chain(units, v, W, a, None, U, 0))
+    return p.to(W.dtype), h.to(W.dtype)
+
+
+def sample_v_by(
+    run: Callable[[Chain], Draws], units: Units, h: Tensor, W: Tensor, b: Tensor
+) -> tuple[Tensor, Tensor]:
+    chain = chain_from_hidden(units, h, W, b)
+    means, v = units.means(fields_of(chain.h, chain.W, chain.b)), run(chain).vk  # type: ignore[arg-type]
+    return means.to(W.dtype), v if W.dim() == 3 else v.to(W.dtype)
 
 
 @without_autocast
@@ -152,17 +241,14 @@ def gibbs(
     generator: Generator | None = None,
     U: Tensor | None = None,
     row_ids: Tensor | None = None,
+    log_sigma: Tensor | None = None,
+    clamp: Tensor | None = None,
+    beta: float | Tensor = 1.0,
 ) -> GibbsResult:
     """The twin of `functional.gibbs`."""
-    if k < 1:
-        raise ValueError(f"k is {k}, but must be from 1 to 2^31 - 1")
-    check_visible_type("v0", v0)
-    check_weights(W, a, b, U)
-    dtype, v0 = W.dtype, checked_visible(v0, W, missing_as)
-    v0, W, a, b, U = map(widened, (v0, W, a, b, U))
-    source = _uniforms(v0, missing_as, generator, row_ids)
-    vk, ph0, phk = chain(v0, W, a, b, k, missing_as, U, source)
-    return GibbsResult(vk.to(dtype), ph0.to(dtype), phk.to(dtype))
+    units = checked_units(W, a, b, U, log_sigma, missing_as)
+    run = partial(run_chain, generator=generator, row_ids=row_ids)
+    return gibbs_by(run, units, v0, W, a, b, U, k, clamp, beta)
 
 
 @without_autocast
@@ -176,14 +262,11 @@ def sample_h(
     generator: Generator | None = None,
     U: Tensor | None = None,
     row_ids: Tensor | None = None,
+    log_sigma: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The twin of `functional.sample_h`."""
-    check_weights(W, a, None, U)
-    dtype, v = W.dtype, checked_visible(v, W, missing_as)
-    v, W, a, U = map(widened, (v, W, a, U))
-    p = hidden_logits(v, W, a, missing_as, U).sigmoid()
-    h = _bernoulli(p, _uniforms(v, missing_as, generator, row_ids)(p, 0, "hidden"))
-    return p.to(dtype), h.to(dtype)
+    units = checked_units(W, a, None, U, log_sigma, missing_as)
+    return sample_h_by(partial(run_chain, generator=generator, row_ids=row_ids), units, v, W, a, U)
 
 
 @without_autocast
@@ -195,15 +278,11 @@ def sample_v(
     *,
     generator: Generator | None = None,
     row_ids: Tensor | None = None,
+    log_sigma: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The twin of `functional.sample_v`."""
-    check_tensors(h=h)
-    check_weights(W, None, b)
-    check_like("h", h, "W", W)
-    check_last_axis("h", h.shape, W.shape[0], "hidden units, as W does")
-    p = linear(widened(h), widened(W).t(), widened(b).reshape(-1)).sigmoid()
-    v = _bernoulli(p, _uniforms(p, None, generator, row_ids)(p, 0, "visible"))
-    return p.to(W.dtype), v.to(W.dtype)
+    units = checked_units(W, None, b, None, log_sigma, -1.0)
+    return sample_v_by(partial(run_chain, generator=generator, row_ids=row_ids), units, h, W, b)
 
 
 @torch.no_grad()

@@ -1,7 +1,7 @@
 """The trainer's state between epochs, on disk."""
 
 import hashlib
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -39,20 +39,19 @@ class Checkpoint:
     """Only the first rank touches the file, so the ranks need no shared disk."""
 
     def __init__(
-        self, path: PathLike, rbm: RBM, recipe: Recipe, tables: list[Ratings], group: ProcessGroup
+        self, path: PathLike, rbm: RBM, tables: list[Ratings], group: ProcessGroup
     ) -> None:
         self.path, self._group = path, group
-        # What must match for a run to continue exactly. Unless annealed, it may be lengthened.
-        self._run = asdict(recipe) | {
-            "epochs": recipe.epochs if recipe.anneal else None,
+        # What must match for a run to continue exactly.
+        self._run: dict[str, Any] = {
             "RBM": describe(rbm),
             "number of processes": group.size,
             "data": _fingerprint(tables, group),
         }
-        del self._run["biases_from_data"]  # which concerns only the start
+        self.saved = self._read()
 
-    def read(self, seed: int | None) -> storage.Saved | None:
-        """What an earlier run left, if anything. A seed of None accepts that run's."""
+    def _read(self) -> storage.Saved | None:
+        """What an earlier run left, if anything."""
         found: Any = None
         if self._group.rank == 0:
             try:
@@ -64,15 +63,29 @@ class Checkpoint:
         found = self._group.from_first(found)
         if isinstance(found, Exception):
             raise found
+        return found
+
+    def held_settings(self) -> dict[str, Any]:
+        """The earlier run's, for what the caller leaves to the defaults."""
+        held = self.saved.settings if self.saved else {}
+        return {f.name: held[f.name] for f in fields(Recipe) if held.get(f.name) is not None}
+
+    def settle(self, recipe: Recipe, seed: int | None, may_lengthen: bool) -> None:
+        """Refuses an earlier run that differs. A seed of None accepts that run's."""
+        self._run = (
+            asdict(recipe) | {"epochs": recipe.epochs if recipe.anneal else None} | self._run
+        )
+        del self._run["biases_from_data"]  # which concerns only the start
         expected = self._run | ({} if seed is None else {"seed": seed})
-        for name, value in expected.items() if found else ():
-            if found.settings.get(name) != value:
-                change = "" if name == "data" else f" ({found.settings.get(name)}, not {value})"
+        if may_lengthen:
+            del expected["epochs"]
+        for name, value in expected.items():
+            if self.saved and (held := self.saved.settings.get(name)) != value:
+                change = "" if name == "data" else f" ({held}, not {value})"
                 raise ValueError(
                     f"the checkpoint {self.path} comes from a run with other {name}{change}; "
                     "match it, or name another file"
                 )
-        return found
 
     def write(self, settings: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
         if self._group.rank == 0:

@@ -37,6 +37,15 @@ class ProcessGroup:
             dist.all_reduce(tensor)
         return tensor
 
+    def average(self, tensors: Sequence[Tensor], share: float) -> None:
+        """In place, with this rank's weighing `share`."""
+        for tensor in tensors if self.size > 1 else ():
+            tensor = tensor.detach()
+            tensor = tensor.t() if tensor.dim() == 2 and not tensor.is_contiguous() else tensor
+            packed = self.total(tensor.contiguous().mul_(share))
+            if not tensor.is_contiguous():
+                tensor.copy_(packed)
+
     def join(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Each tensor joined to the other ranks' along its first axis, which may vary."""
         if self.size == 1:

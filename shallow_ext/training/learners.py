@@ -1,4 +1,7 @@
-"""How the trainer moves an RBM's weights. `rbm` samples, and `optimizer` steps."""
+"""How the trainer moves an RBM's weights. `rbm` samples, and `optimizer` steps.
+
+After a change to `optimizer.parameters`, call `update`.
+"""
 
 import copy
 
@@ -11,6 +14,11 @@ from shallow_ext.layers.parameters import Sources
 from shallow_ext.layers.rbm import RBM
 from shallow_ext.optim.contrastive import ContrastiveOptimizer, Statistics
 from shallow_ext.ratings import Ratings
+from shallow_ext.training.adam import ByAdam
+from shallow_ext.training.columns import measure_columns
+from shallow_ext.training.group import ProcessGroup
+from shallow_ext.training.recipe import Recipe
+from shallow_ext.training.shard import Shard
 from shallow_ext.visible import Visible
 
 
@@ -22,6 +30,9 @@ class WorkingCopy:
         copies = [item_major_copy(weight) for weight in rbm.weights()]
         vars(self.rbm).update(zip(rbm.weight_names(), copies, strict=True))
         self.optimizer = ContrastiveOptimizer(copies, rbm.missing_as, momentum, shrink)
+
+    def update(self) -> None:
+        """They are the weights themselves."""
 
     def load(self) -> None:
         _copy_all(self.optimizer.parameters, self._owner.weights())
@@ -41,7 +52,8 @@ class ThroughSources:
     def __init__(self, rbm: RBM, momentum: float, shrink: float) -> None:
         self.rbm, self.optimizer, self._momentum, self.shrink = rbm, self, momentum, shrink
         self._sources = Sources(rbm, rbm.weight_names())
-        self.velocities = [torch.zeros_like(tensor) for tensor in self._sources.tensors]
+        self.parameters = self._sources.tensors
+        self.velocities = [torch.zeros_like(tensor) for tensor in self.parameters]
 
     def step(self, v0: Visible, vk: Visible, ph0: Tensor, phk: Tensor, rate: float) -> None:
         pushes = self.rbm.gradients(Statistics(v0, vk, ph0, phk), rate)
@@ -57,8 +69,14 @@ class ThroughSources:
     def load(self) -> None:
         """There is no copy."""
 
-    store = load
+    store = update = load
 
 
-def learner_for(rbm: RBM, momentum: float, shrink: float) -> WorkingCopy | ThroughSources:
-    return (WorkingCopy if rbm.stores_its_weights() else ThroughSources)(rbm, momentum, shrink)
+def learner_for(
+    rbm: RBM, recipe: Recipe, shard: Shard, group: ProcessGroup
+) -> WorkingCopy | ThroughSources | ByAdam:
+    if rbm.visible != "binary":
+        columns = measure_columns(shard, group) if rbm.visible == "gaussian" else None
+        return ByAdam(rbm, columns, recipe.momentum, recipe.weight_decay)
+    kind = WorkingCopy if rbm.stores_its_weights() else ThroughSources
+    return kind(rbm, recipe.momentum, recipe.rate * recipe.weight_decay)

@@ -2,13 +2,10 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Generator, Tensor
 
-from shallow_ext.layers.parameters import assign
 from shallow_ext.layers.rbm import RBM
-from shallow_ext.ratings import Ratings, item_totals, offsets_of, smoothed_means
-from shallow_ext.training.group import ProcessGroup
+from shallow_ext.ratings import Ratings, offsets_of
 from shallow_ext.training.shard import Batch
 from shallow_ext.visible import Visible
 
@@ -18,15 +15,6 @@ class Phases(NamedTuple):
     vk: Tensor  # beside v0.values
     ph0: Tensor
     phk: Tensor
-
-    def joined(self, group: ProcessGroup) -> "Phases":
-        """The whole batch's. Ranks exchange this, since it is far smaller than the gradient."""
-        if group.size == 1:
-            return self
-        counts, items, values, *rest = group.join(
-            [self.v0.counts(), self.v0.items, self.v0.values, *self[1:]]
-        )
-        return Phases(Ratings._trusted(offsets_of(counts), items, values, self.v0.shape[1]), *rest)
 
 
 def fastest_form(ratings: Ratings, complete: bool) -> Visible:
@@ -64,18 +52,3 @@ def implicit_phases(rbm: RBM, batch: Batch, k: int, generator: Generator) -> Pha
         phk, h = rbm.sample_h(vk, generator=generator, row_ids=batch.user_ids)
     before.zero_()[users, v0.items] = v0.values  # the probabilities' memory, reused
     return Phases(vk.with_values(before[rows, items]), vk.values, ph0, phk)
-
-
-@torch.no_grad()
-def set_biases(
-    rbm: RBM, ratings: Ratings, total_users: int, implicit: bool, group: ProcessGroup
-) -> None:
-    """Sets b to each item's log-odds of being liked, drawn a little toward the overall rate."""
-    totals = item_totals(ratings)
-    liked, rated = group.total(totals.to(ratings.device) if group.size > 1 else totals)
-    if implicit:
-        rated = torch.full_like(rated, total_users)
-    try:
-        assign(rbm, b=smoothed_means(liked, rated).logit().to(ratings.dtype)[None])
-    except ValueError as error:
-        raise ValueError(f"{error}, and pass biases_from_data=False") from None

@@ -1,13 +1,13 @@
 """The trainer's settings."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How `train_rbm` trains. The defaults suit `missing_as=0`. docs/rbm.md describes each."""
+    """How `train_rbm` trains. The defaults suit ratings. docs/rbm.md describes each."""
 
     epochs: int = 30
     batch_size: int = 100
@@ -46,3 +46,19 @@ class Recipe:
     def rate_in(self, epoch: int) -> float:
         """The rate in an epoch, counted from 0."""
         return self.rate * (1 - epoch / self.epochs) if self.anneal else self.rate
+
+
+def generative_recipe(visible: str, rows: int, slots: int) -> Recipe:
+    """For a model whose likelihood and samples count. `slots` is its visible units times states.
+
+    The figures were chosen on validation splits of MNIST and of a protein family. Few rows get
+    small batches, so that they still take many steps.
+    """
+    batch_size = min(max(rows // 160 if visible == "binary" else rows // 80, 10), 100)
+    shared = Recipe(batch_size=batch_size, k=10, persistent=True, anneal=True, weight_decay=0)
+    if visible == "binary":
+        return replace(shared, weight_decay=2e-4)
+    # Adam moves every weight alike, so a hidden logit moves by more, the more inputs it has.
+    if visible == "gaussian":
+        return replace(shared, rate=0.08 / math.sqrt(slots), persistent=False)
+    return replace(shared, rate=0.13 / math.sqrt(slots))

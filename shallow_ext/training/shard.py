@@ -35,11 +35,14 @@ class Shard:
         self.first_user, self.first_rating = sizes[: group.rank].sum(0).tolist()
         self.total_users, self.total_ratings = sizes.sum(0).tolist()
 
+    def is_complete(self) -> bool:
+        return self.total_ratings == self.total_users * self.ratings.shape[1]
+
     def batches(self, order: Tensor, batch_size: int) -> Iterator[Batch]:
         """`order` lists every process's users, and is the same in all of them."""
         at_once = max(_RATINGS_AT_ONCE * self.total_users // (self.total_ratings * batch_size), 1)
         for users in order.split(at_once * batch_size):
-            # Sorted within a batch, the ranks' parts line up as one process would have them.
+            # Sorted within a batch, the rows are read in order.
             numbers = torch.arange(len(users)) // batch_size
             users = (numbers * self.total_users + users).sort().values % self.total_users
             own = (users >= self.first_user) & (users < self.first_user + len(self.ratings))

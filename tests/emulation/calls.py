@@ -131,6 +131,22 @@ def chain(gpu, batch, W, a, b, steps, missing_as=-1.0, U=None, row_ids=None, key
     return (vk, ph0, second) if steps else (ph0, second)
 
 
+def unit_chain(gpu, rbm, batch, steps, clamp=None, beta=None, h=None, a=None):
+    """(vk, ph0, phk, hk). `a` is one row of biases for each row."""
+    kind, dtype = ["binary", "gaussian", "categorical"].index(rbm.visible), rbm.W.dtype
+    sigma = None if rbm.log_sigma is None else rbm.log_sigma.exp()
+    model = rbm.W.flatten(1).T.contiguous(), *((rbm.a.data, 0) if a is None else (a, rbm.nh))
+    hidden = [poisoned((batch[0], rbm.nh), dtype, wanted) for wanted in (h is None, True, True)]
+    found = poisoned(batch[2].shape, dtype), *hidden
+    gpu.call(
+        "UnitChain",
+        dtype,
+        *(kind, rbm.nv, rbm.states or 1, rbm.nh, *batch, h, *model, rbm.b.data, sigma, clamp, beta),
+        *(torch.tensor([KEY]), None, steps, batch[3] is None, *found),
+    )
+    return found
+
+
 def draw_visible(gpu, h, W, b, row_ids=None):
     outputs = [poisoned((len(h), W.shape[1]), W.dtype) for _ in range(2)]
     noise = torch.tensor([KEY]), row_ids

@@ -21,6 +21,7 @@ OPERATIONS = [
     "RbfBatchBackward",
     "RbfLinearDirectional",
     "Chain",
+    "UnitChain",
     "VisibleDraw",
     "CatchUp",
     "Update",

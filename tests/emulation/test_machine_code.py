@@ -30,6 +30,7 @@ HOT_KERNELS = {
     "hidden_layer": PRODUCT,
     "visible_layer": PRODUCT,
     "row_chain": {SHARED},
+    "unit_rows": set(),
     "update": {LOAD, STORE},
     "catch_up": {LOAD, STORE},
 }

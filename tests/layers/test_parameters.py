@@ -9,7 +9,7 @@ from support import make, oracle
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 
-from shallow_ext import RBF, RBM, Ratings, RBFNet, train_rbm
+from shallow_ext import RBF, RBM, Ratings, RBFNet, Recipe, train_rbm
 from shallow_ext.functional import KERNELS
 
 forms = pytest.mark.parametrize("form", [lambda v: v, Ratings.from_dense], ids=["dense", "Ratings"])
@@ -139,7 +139,7 @@ def test_a_weight_normed_rbm_learns_and_resumes(normalise, tmp_path):
         rbms.append(normalise(RBM(6, 4), "W"))
         for epochs in lengths:
             path = tmp_path / str(len(lengths))
-            train_rbm(rbms[-1], v, epochs=epochs, batch_size=5, k=5, seed=0, checkpoint=path)
+            train_rbm(rbms[-1], v, Recipe(epochs), batch_size=5, k=5, seed=0, checkpoint=path)
     assert rbms[0].log_likelihood(v).mean() > -2  # from -4.2
     assert torch.equal(rbms[0].W, rbms[1].W)
 

@@ -68,6 +68,11 @@ def test_opcheck(device):
         (ops.gibbs, (v, None, None, W, a, b, None, key, None, 2, -1.0)),
         (ops.gibbs, (*rows, W, a, b, W, key, None, 2, 0.0)),
         (ops.sample_hidden, (v, None, None, W, a, None, key, None, None)),
+        (ops.unit_chain, (*rows, None, W, a, b, b.exp(), None, h[:, 0], key, None, 1, 2, True)),
+        (
+            ops.unit_chain,
+            (v[:, :3], None, None, h, W, h, b, None, None, None, key, None, 2, 1, True),
+        ),
         (ops.sample_visible, (h, W, b, key, None)),
         (ops.catch_up, (rated.items, *state)),
         (ops.contrastive_update, (*rows, 1 - rated.values, h, h / 2, 0.0, 0.1, *state)),

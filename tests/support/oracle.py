@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from shallow_ext import reference
-from shallow_ext.reference.rbm import chain
+from shallow_ext.chain import checked_chain, checked_units
+from shallow_ext.reference.rbm import draws_of, fields_of
 
 
 def assert_values(got, want, dtype=None):
@@ -63,32 +64,58 @@ def uniforms(key, drawn, step, layer, row_ids=None):
     return torch.from_numpy((chosen >> np.uint64(8)) * 2.0**-24)
 
 
-def gibbs(v0, W, a, b, k, key, missing_as=-1.0, U=None, row_ids=None):
+def gibbs(v0, W, a, b, k, key, missing_as=-1.0, U=None, row_ids=None, log_sigma=None, **options):
     """The reference chain on the kernels' uniforms, and each row's closest call.
 
     A draw within rounding of its threshold may go either way, and the rest of its row with it.
     """
-    v0, W, a, b, U = (t if t is None else t.detach().cpu().double() for t in (v0, W, a, b, U))
+    given = (t if t is None else t.detach().cpu().double() for t in (v0, W, a, b, U, log_sigma))
+    v0, W, a, b, U, log_sigma = given
+    options = {name: t.cpu() if torch.is_tensor(t) else t for name, t in options.items()}
+    units = checked_units(W, a, b, U, log_sigma, missing_as)
+    chain = checked_chain(units, v0, W, a, b, U, k, **options)
     margins = torch.ones(len(v0), dtype=torch.float64)
+    rated, hidden = ~units.missing(v0), torch.ones(len(v0), len(W), dtype=torch.bool)
 
-    def source(p, step, layer):
-        everything = layer == "hidden" or missing_as is None
-        drawn = torch.ones_like(p, dtype=torch.bool) if everything else ~(v0 < 0)
-        u = uniforms(key, drawn, step, layer, row_ids)
-        margins.copy_(margins.minimum((u - p).abs().masked_fill(~drawn, 1).amin(1)))
-        return u
+    def source(step, layer):
+        return uniforms(key, hidden if layer == "hidden" else rated, step, layer, row_ids)
 
-    return chain(v0, W, a, b, k, missing_as, U, source), margins
+    def note(thresholds, u, counts):
+        margins.copy_(margins.minimum((u - thresholds).abs().masked_fill(~counts, 1).amin(1)))
+
+    beta = 1 if chain.beta is None else chain.beta[:, None]
+    vk, starts = v0, []
+    for step in range(k):  # one at a time, to see each threshold
+        one = chain._replace(v0=vk, k=1)
+        vk, chances, phk, _ = draws_of(one, lambda _, layer, step=step: source(step, layer))
+        starts.append(chances)
+        note(chances, u := source(step, "hidden"), hidden)
+        fields, u = fields_of((u < chances).double(), W, b), source(step, "visible")
+        if W.dim() == 3:
+            sums = (fields * torch.as_tensor(beta)[..., None]).softmax(2).cumsum(2)
+            for running in sums[..., :-1].unbind(2):
+                note(running, u, rated)
+        elif log_sigma is None:
+            note((beta * fields).sigmoid(), u, rated)
+    return reference.GibbsResult(vk, starts[0], phk), margins
 
 
-def assert_chain(got, want, margins):
-    """`got` is (vk, ph0, phk) with a dense vk; `want` and `margins` come from `gibbs`."""
+def assert_chain(got, want, margins, gaussian=False):
+    """`got` is (vk, ph0, phk) with a dense vk; `want` and `margins` come from `gibbs`.
+
+    Gaussian draws have float32's precision in every dtype, and so has what follows from them.
+    """
     vk, ph0, phk = (tensor.cpu() for tensor in got)
-    clear = margins > (1e-12 if ph0.dtype == torch.float64 else 3e-6)
+    dtype = torch.float32 if gaussian else ph0.dtype
+    clear = margins > (1e-12 if dtype == torch.float64 else 3e-6)
     assert clear.double().mean() >= 0.7, "too few rows are left to compare"
     assert_values(ph0, want.ph0)
-    assert torch.equal(vk[clear].double(), want.vk[clear])
-    assert_values(phk[clear], want.phk[clear])
+    if gaussian:
+        assert torch.equal(vk.isnan(), want.vk.isnan())
+        assert_values(vk[clear].nan_to_num(), want.vk[clear].nan_to_num(), dtype)
+    else:
+        assert torch.equal(vk[clear].double(), want.vk[clear])
+    assert_values(phk[clear], want.phk[clear], dtype)
 
 
 def contrastive_gradients(v0, vk, ph0, phk, missing_as):

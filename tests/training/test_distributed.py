@@ -5,15 +5,15 @@ from training import two_ranks
 from shallow_ext.training.group import ProcessGroup
 
 
-def test_two_processes_match_one(tmp_path):
+def test_two_processes_agree_repeat_and_learn_what_one_does(tmp_path):
     torchrun(two_ranks.__file__, tmp_path)
-    want = two_ranks.jobs(tmp_path, 0, 1)
-    for rank in (0, 1):
-        got = torch.load(tmp_path / f"rank{rank}")
-        torch.testing.assert_close(got, want)
-        # Only these sum in another order.
-        exact = want.keys() - {"DistributedDataParallel"}
-        torch.testing.assert_close(*({k: d[k] for k in exact} for d in (got, want)), atol=0, rtol=0)
+    first, second = (torch.load(tmp_path / f"rank{rank}") for rank in (0, 1))
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+    (losses, gradients), unbroken, resumed = first
+    torch.testing.assert_close(unbroken, resumed, atol=0, rtol=0)
+    want_losses, want_gradients = two_ranks.like_one_process(0, 1)
+    torch.testing.assert_close(losses, want_losses, atol=0, rtol=0.01)
+    torch.testing.assert_close(gradients, want_gradients)
 
 
 def test_ranks_talk_from_the_models_device(monkeypatch):

@@ -1,4 +1,4 @@
-"""The jobs of test_distributed.py. Run alone it is one process; under torchrun, one of two."""
+"""The jobs of test_distributed.py, for one process or, under torchrun, for each of two."""
 
 import os
 import sys
@@ -27,7 +27,7 @@ def ratings(seed):
 
 def trained(rank, rows=slice(None), model=(), validate=False, **options):
     torch.manual_seed(rank)  # the first rank's start and seed must win
-    rbm = RBM(60, 7, **{"missing_as": 0, **dict(model)})
+    rbm = RBM(60, 7, **dict(model or {"missing_as": 0}))
     if validate:
         options["validation"] = ratings(2)[rows]
     history = train_rbm(rbm, ratings(1)[rows], **{"epochs": 4, "batch_size": 5} | options)
@@ -59,26 +59,52 @@ def refusals(rank):
             job()
 
 
-def jobs(folder, rank, size):
-    def share(cut):
-        return slice(None) if size == 1 else slice(cut, None) if rank else slice(cut)
+def learned(kind, rows=slice(None), **options):
+    """The loss on held-out entries, after enough ratings that the ranks average within an epoch."""
+    torch.manual_seed(0)
+    rbm = RBM(40, 8, **{"missing_as": 0} if kind == "binary" else {"visible": kind})
+    columns = long_tail_ratings(20_000, 40, 250_000, seed=0)
+    values = columns["rating"] >= 3 if kind == "binary" else columns["rating"] - 3
+    table = Ratings.from_triples(columns["user"], columns["item"], values, (20_000, 40), kind)
+    held = torch.rand(table.nnz) < 0.1
+    train, validation = table.where(~held)[rows], table.where(held)[rows]
+    history = train_rbm(rbm, train, validation=validation, epochs=3, k=1, anneal=True, **options)
+    return history[-1].validation_loss
 
-    resumable = {"persistent": True, "checkpoint": folder / f"checkpoint{size}"}
-    if size > 1:
-        trained(rank, epochs=2, **resumable)
-    return {
-        "split by the trainer": trained(rank, model={"conditional": True}, validate=True),
+
+def like_one_process(rank, size):
+    uneven = slice(None) if size == 1 else slice(3000, None) if rank else slice(3000)
+    losses = [learned("binary"), learned("binary", uneven, sharded=True), learned("gaussian")]
+    return losses, wrapped_gradients(rank, size)
+
+
+def repeatable(folder, rank, stops):
+    def share(cut):
+        return slice(cut, None) if rank else slice(cut)
+
+    resumed = {}
+    for name, model in {
+        "binary": (),
+        "categorical": {"visible": "categorical", "states": 2},
+    }.items():
+        options = {"persistent": True, "anneal": False, "checkpoint": folder / f"{name}{stops}"}
+        if stops:
+            trained(rank, model=model, epochs=2, **options)
+        resumed[name] = trained(rank, model=model, **options)
+    return resumed | {
+        "split by the trainer": trained(
+            rank, model={"conditional": True, "missing_as": 0}, validate=True
+        ),
         "uneven shards": trained(rank, share(3), {"missing_as": -1}, True, sharded=True, k=2),
         "an empty shard": trained(rank, share(0), sharded=True),
         "implicit": trained(rank, implicit=True),
-        "resumed": trained(rank, **resumable),
-        "DistributedDataParallel": wrapped_gradients(rank, size),
     }
 
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
-    torch.save(jobs(folder, rank, 2), folder / f"rank{rank}")
+    found = like_one_process(rank, 2), *(repeatable(folder, rank, stops) for stops in (False, True))
+    torch.save(found, folder / f"rank{rank}")
     refusals(rank)
     dist.destroy_process_group()

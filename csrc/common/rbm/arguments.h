@@ -69,6 +69,32 @@ struct Chain {
   bool hidden_major = false;  // CPU only: W and U are hidden × visible
 };
 
+enum class Visible { binary, gaussian, categorical };
+
+// The chain for any kind of visible unit, with clamping and temperatures. Its draws are numbered as
+// those of `Chain` are. An item has a slot for each of its `states`, which is 1 unless categorical.
+template <class T>
+struct UnitChain {
+  Visible kind;
+  int64_t visible, states, hidden;
+  Batch<T> v0;  // Python checks its values
+  const T* h0;  // rows × hidden, or null. It takes the place of the first draw; ph0 is then null.
+  const T* W;   // slots × hidden
+  const T* a;   // rows × hidden, with rows `a_stride` apart
+  int64_t a_stride;
+  const T* b;            // slots
+  const T* sigma;        // visible, if Gaussian
+  const uint8_t* clamp;  // entries, or null
+  const T* beta;         // rows, or null for 1
+  Noise noise;
+  int64_t steps;     // may be 0
+  bool masked;       // whether a dense value may be missing
+  T* vk;             // entries
+  T *ph0, *phk;      // rows × hidden
+  T* hk;             // rows × hidden: a draw from phk. On the CPU it may be null.
+  T missing_as = 0;  // CPU only, for a dense batch
+};
+
 // p(v|h) for every visible unit, and step 0's draw from it.
 template <class T, class Unit = Binary>
 struct VisibleDraw {

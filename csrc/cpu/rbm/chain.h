@@ -1,8 +1,9 @@
-// Chooses between the sparse and the dense Gibbs chain. Both draw the same samples.
+// Chooses among the Gibbs chains for binary units. All draw the same samples.
 #pragma once
 
 #include "cpu/rbm/dense_chain.h"
 #include "cpu/rbm/sparse_chain.h"
+#include "cpu/rbm/unit_chain.h"
 
 namespace shallow_ext::cpu {
 namespace {
@@ -47,10 +48,34 @@ bool dense_pays(const Chain<T, Unit>& args, double share) {
   return saved >= 1 || share >= (1 - saved) * dense_from(args);
 }
 
+// Whether the steps repay copies of W. It does not depend on the threads, so neither do the sums.
+template <class T, class Unit>
+bool keeping_pays(const Chain<T, Unit>& args) {
+  return args.steps >= 5 && args.v0.rows * args.steps >= 400 && args.v0.rows >= 8 &&
+         args.visible * args.hidden * sizeof(T) <= (16 << 20);
+}
+
+template <class T, class Unit>
+bool keeping_logits(const Chain<T, Unit>& args) {
+  if (args.masked && any_too_high<Unit>(args.v0.values, args.v0.entries)) return false;
+  const Scratch<T> copy(args.hidden_major ? args.visible : 0, args.hidden, true);
+  if (copy.data)
+    transpose_on_threads<T>({args.model.W, args.visible}, args.hidden, args.visible, copy);
+  UnitChain<T> job{Visible::binary, args.visible, 1, args.hidden, args.v0};
+  job.W = copy.data ? copy.data : args.model.W, job.a = args.model.a, job.b = args.model.b;
+  job.noise = args.noise, job.steps = args.steps;
+  job.masked = args.masked, job.missing_as = args.missing_as;
+  job.vk = args.vk, job.ph0 = args.ph0, job.phk = args.phk;
+  unit_chain(job);
+  return true;
+}
+
 template <class T, class Unit>
 bool chain(const Chain<T, Unit>& args) {
   const double share = args.masked && !args.v0.is_compressed() ? rated_share<Unit>(args.v0) : 1;
-  if (dense_pays(args, share)) return DenseChain<T, Unit>(args).run();
+  if (dense_pays(args, share)) {
+    return keeping_pays(args) ? keeping_logits(args) : DenseChain<T, Unit>(args).run();
+  }
   const double rated = share * args.v0.entries;
   if (args.hidden_major) {
     return sparse_chain(args, ItemMajorCopy<T, Unit>(args, rated).weights(), rated);

@@ -88,6 +88,9 @@ void serve(int64_t operation, const cuda::Device& device, Fields& f) {
       [&] { run(RbfBatchBackward<T>{items(), f, f, f, f, f, f, f, {f, f, f}, f, f}); },
       [&] { run(RbfLinearDirectional<T>{items(), {f, f, f, f}, f, {f, f, f}, f, f}); },
       [&] { run(Chain<T>{f, f, batch(), {f, f, f, f}, {f, f}, f, f, f, f, f, f, f, f}); },
+      [&] {
+        run(UnitChain<T>{f, f, f, f, batch(), f, f, f, f, f, f, f, f, {f, f}, f, f, f, f, f, f});
+      },
       [&] { run(VisibleDraw<T>{f, f, f, f, {f, f, f, f}, {f, f}, f, f}); },
       [&] { run(CatchUp<T>{optimizer(), f, f}); },
       [&] { run(Update<T>{optimizer(), batch(), f, f, f, f, f}); },
