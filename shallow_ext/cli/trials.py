@@ -29,7 +29,7 @@ def _error(got: Sequence[Tensor], want: Sequence[Tensor]) -> float:
 
 
 def _chain_error(got: Sequence[Tensor], want: Sequence[Tensor]) -> float:
-    same = (got[0] == want[0]).all(1)
+    same = ((got[0] - want[0]).abs() < 1e-3).all(1)
     rows = same if same.double().mean() >= 1 - _MOST_STRAY_ROWS else slice(None)
     return _error([g[rows] for g in got], [w[rows] for w in want])
 
@@ -98,6 +98,13 @@ def _rbm_trials(ratings: Ratings, device: str) -> Iterator[Trial]:
         jobs = (partial(chain, module.gibbs, k) for module in (functional, reference))
         work = "gibbs, k = {}, {} x {}, {}".format(k, *inputs[0].shape, kind)
         yield Trial(work, inputs, next(jobs), next(jobs), _chain_error)
+
+    def of_gaussians(gibbs: Job, *inputs: Tensor) -> Sequence[Tensor]:
+        return chain(partial(gibbs, log_sigma=inputs[3]), 2, *inputs)
+
+    jobs = (partial(of_gaussians, module.gibbs) for module in (functional, reference))
+    work = "gibbs, k = 2, 1024 x 100, Gaussian"
+    yield Trial(work, (pixels, *weights(100)), next(jobs), next(jobs), _chain_error)
 
     vk, ph0, phk = reference.gibbs(v0, model[0], model[1], model[2], missing_as=0)
     assert isinstance(vk, Tensor)

@@ -15,7 +15,7 @@ from shallow_ext._core.checks import (
     check_tensors,
 )
 from shallow_ext.functional import GibbsResult
-from shallow_ext.layers import annealing, likelihood
+from shallow_ext.layers import annealing, enumeration, likelihood
 from shallow_ext.layers.parameters import Sources, assign, is_stored, refresh
 from shallow_ext.optim.contrastive import Statistics, add_gradients, update_whole
 from shallow_ext.ratings import Ratings, as_indices
@@ -310,7 +310,7 @@ class RBM(nn.Module):
 
     def log_partition(self, v: Visible | None = None) -> Tensor:
         """The exact log Z, if a layer has at most 24 units. Given `v`, that of each row's mask."""
-        return likelihood.log_partition(v, *self._model())
+        return enumeration.log_partition(v, *self._model())
 
     def estimate_log_partition(
         self, steps: int = 10_000, chains: int = 100, *, generator: Generator | None = None

@@ -26,11 +26,13 @@ def test_wrong_kernels_fail_the_demo(monkeypatch, capsys, tmp_path):
         rbf=lambda *inputs: functional.rbf(*inputs) * torch.nan,
         rbf_linear=functional.rbf_linear,
         rbf_logsumexp=functional.rbf_logsumexp,
-        gibbs=lambda *inputs, generator: functional.gibbs(*inputs),
+        gibbs=lambda *inputs, generator, **options: functional.gibbs(*inputs, **options),
     )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(trials, "functional", wrong)
     assert main(["demo"]) == 1
     error = capsys.readouterr().err
-    assert all(part in error for part in ("WRONG RESULTS", "rbf and", "sparse", "dense"))
+    assert all(
+        part in error for part in ("WRONG RESULTS", "rbf and", "sparse", "dense", "Gaussian")
+    )
     assert "rbf_linear" not in error

@@ -216,15 +216,14 @@ void run_unit_chain(const UnitChain<T>& args) {
       UnitBlock<T, Unit>(args, table, 1).run({row, 1}, first);
     });
   }
-  constexpr int64_t kMostRows = 36;
+  // Each thread's share is cut into whole tiles of the product, bar its last block.
+  const int64_t share = ceil_div(v0.rows, threads),
+                height = std::min<int64_t>(share, 6 * kTileRows);
   const ItemTable<T> table(args, nullptr, args.visible);
-  const int64_t height = ceil_div(v0.rows, round_up(ceil_div(v0.rows, kMostRows), threads));
-  run_workers(threads, ceil_div(v0.rows, height), [&](TaskQueue& queue) {
+  for_pieces(threads, v0.rows, share, [&](int64_t begin, int64_t end) {
     UnitBlock<T, Unit> block(args, table, height);
-    for (int64_t task; queue.take(task);) {
-      const int64_t first = task * height;
-      block.run({first, std::min(height, v0.rows - first)}, first * args.visible);
-    }
+    for_ranges({begin, end - begin}, height,
+               [&](Range rows) { block.run(rows, rows.begin * args.visible); });
   });
 }
 
