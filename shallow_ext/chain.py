@@ -118,7 +118,13 @@ def chain_from_hidden(units: Units, h: Tensor, W: Tensor, b: Tensor) -> Chain:
 
 
 def like_given(vk: Any, v0: Visible, W: Tensor) -> Any:
-    """In the dtype of a dense v0. Integers cannot hold a NaN draw, so that becomes missing."""
+    """In the dtype of a dense v0, if that counts all the states.
+
+    Integers cannot hold a NaN draw, so that becomes missing.
+    """
     if isinstance(v0, Ratings):
         return vk if W.dim() == 3 else vk.to(W.dtype)
-    return (vk if v0.is_floating_point() else vk.nan_to_num(-1)).to(v0.dtype)
+    if v0.is_floating_point():
+        return vk if W[0, 0].numel() > 2 / torch.finfo(v0.dtype).eps else vk.to(v0.dtype)
+    most = 1 if v0.dtype == torch.bool else torch.iinfo(v0.dtype).max
+    return vk.nan_to_num(-1).to(v0.dtype if W[0, 0].numel() - 1 <= most else torch.int64)

@@ -49,6 +49,10 @@ class Units:
     def draw(self, fields: Tensor, beta: Any, uniforms: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def partition_bias(self, b: Tensor) -> Tensor:
+        """What stands for b in the fields that `log_partition` takes."""
+        return b
+
     def log_partition(self, fields: Tensor, beta: float = 1.0) -> Tensor:
         """Each unit's share of log Σ exp(-beta energy) over v, bar a constant that is 0 at 1."""
         raise NotImplementedError
@@ -115,8 +119,11 @@ class Gaussian(Units):
         normals = (2 * uniforms.to(fields.dtype) + (2**-24 - 1)).erfinv()
         return fields + self.log_sigma.exp() * (2 / beta) ** 0.5 * normals
 
+    def partition_bias(self, b: Tensor) -> Tensor:
+        return torch.zeros_like(b)  # beside a large mean, hW would round away
+
     def log_partition(self, fields: Tensor, beta: float = 1.0) -> Tensor:
-        exponent = (fields - self.b) * (fields + self.b) * (beta / 2 * self.precision())
+        exponent = fields * (fields + 2 * self.b) * (beta / 2 * self.precision())
         return exponent + (self.log_sigma + math.log(math.tau) / 2)
 
     def log_loss(self, fields: Tensor, values: Tensor) -> Tensor:

@@ -90,7 +90,8 @@ class _Population:
             self.move(steps * after // rungs - steps * before // rungs)
 
     def _weigh(self, beta: float) -> None:
-        fields, units = self.fields(), self.model.units
+        units = self.model.units
+        fields = plain.fields_of(self.h, self.model.W, units.partition_bias(self.model.b))
         gains = units.log_partition(fields, beta).sub_(units.log_partition(fields, self.beta))
         if self.free is not None:
             gains *= self.free[:, None]
@@ -152,7 +153,7 @@ def estimate_log_partition(
     check_counts(1, steps=steps)
     check_counts(2, chains=chains)
     population = _Population(model := FullModel(W, *rest), chains, generator)  # type: ignore[arg-type]
-    start = len(W) * math.log(2) + model.units.log_partition(population.fields()[0, 0], 0).sum()
+    start = len(W) * math.log(2) + model.units.log_partition(model.b, 0).sum()
     for _ in population.cool(steps):
         pass
     logs = population.log_weights[0]
@@ -164,7 +165,7 @@ def estimate_log_partition(
 
 
 def _known_and_missing(
-    model: FullModel, v: Visible, W: Tensor, missing: Tensor | None, takes_any: bool
+    model: FullModel, v: Visible, W: Tensor, missing: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """The dense values, with 0 where they are missing, and the mask of those."""
     units = model.units
@@ -174,8 +175,8 @@ def _known_and_missing(
     gaps = units.missing(v)
     if missing is not None:
         check_mask("missing", missing, v)
-        gaps = missing.expand(v.shape) if takes_any else gaps | missing
-    return checked_values(Binary(None) if takes_any else units, v.masked_fill(gaps, 0), W), gaps
+        gaps = gaps | missing
+    return checked_values(units, v.masked_fill(gaps, 0), W), gaps
 
 
 @without_autocast
@@ -185,14 +186,12 @@ def impute(
     *rest: Tensor | None,
     v: Visible,
     missing: Tensor | None,
-    takes_any: bool,
     steps: int,
     chains: int | None,
     generator: Generator | None,
 ) -> Tensor:
-    """With `takes_any`, binary units may be known to hold any real values."""
     model = FullModel(W, *rest)  # type: ignore[arg-type]
-    known, gaps = _known_and_missing(model, v, W, missing, takes_any)
+    known, gaps = _known_and_missing(model, v, W, missing)
     values, gaps = widened(known).reshape(-1, W.shape[1]), gaps.reshape(-1, W.shape[1])
     if chains is None:
         chains = min(max(_MOST_FIELDS // 2 // max(len(values) * model.width(), 1), 8), 1024)
@@ -205,9 +204,7 @@ def impute(
     for rows in blocks(len(values), chains * model.width(), _MOST_FIELDS):
         # The known entries only shift the hidden biases of a row's own RBM.
         given = values[rows].masked_fill(gaps[rows], 0 if isinstance(units, Binary) else units.mark)
-        biases = plain.unit_logits(
-            Binary(None) if takes_any else units, given, model.W, model.a, None
-        )
+        biases = plain.unit_logits(units, given, model.W, model.a, None)
         population = _Population(model, chains, generator, biases, gaps[rows])
         population.cool_and_resample(steps // 2)
         weights, means = population.log_weights.softmax(1) / snapshots, torch.zeros_like(out[rows])

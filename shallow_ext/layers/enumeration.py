@@ -53,7 +53,8 @@ def _enumerated(
     total = biases.new_full(biases.shape[:-1], -torch.inf)
     if isinstance(units, Gaussian) or hidden <= visible * math.log2(base):
         for h in _states(hidden, 2, b.numel() + total.numel(), W, "hidden"):
-            terms = biases @ h.t() + mask @ units.log_partition(plain.fields_of(h, W, b)).t()
+            fields = plain.fields_of(h, W, units.partition_bias(b))
+            terms = biases @ h.t() + mask @ units.log_partition(fields).t()
             total = total.logaddexp(terms.logsumexp(-1))
         return total
     slots = mask.repeat_interleave(units.states, -1).unsqueeze(-2)

@@ -35,6 +35,13 @@ def is_stored(module: nn.Module, name: str) -> bool:
     return name not in vars(module) and not hasattr(type(module), name)
 
 
+def is_frozen(module: nn.Module, name: str) -> bool:
+    """Whether neither that tensor nor any of its sources requires a gradient."""
+    with torch.inference_mode(False), torch.enable_grad():
+        refresh(module)
+        return not getattr(module, name).requires_grad
+
+
 def _sources_for(module: nn.Module, name: str, value: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
     """The tensors to write so that `name` becomes `value`, and what to write into each."""
     for stored in (name, f"{name}_orig" if hasattr(module, f"{name}_mask") else name):

@@ -16,7 +16,7 @@ from shallow_ext._core.checks import (
 )
 from shallow_ext.functional import GibbsResult
 from shallow_ext.layers import annealing, enumeration, likelihood
-from shallow_ext.layers.parameters import Sources, assign, is_stored, refresh
+from shallow_ext.layers.parameters import Sources, assign, is_frozen, is_stored, refresh
 from shallow_ext.optim.contrastive import Statistics, add_gradients, update_whole
 from shallow_ext.ratings import Ratings, as_indices
 from shallow_ext.units import MOST_STATES, Units, units_named, units_of
@@ -224,10 +224,7 @@ class RBM(nn.Module):
         to 1024: the more, the smaller the job.
         """
         options: dict[str, Any] = {"steps": steps, "chains": chains, "generator": generator}
-        takes_any = self.missing_as is None
-        return annealing.impute(
-            *self._model()[:5], v=v, missing=missing, takes_any=takes_any, **options
-        )
+        return annealing.impute(*self._model()[:5], v=v, missing=missing, **options)
 
     def train(  # type: ignore[override]
         self,
@@ -254,7 +251,10 @@ class RBM(nn.Module):
             update_whole(weights, batch, self.missing_as)
         else:
             sources = Sources(self, self.weight_names())
-            sources.move(sources.gradients(self.gradients(batch, 1.0)))
+            steps = self.gradients(batch, 1.0)
+            if self.visible == "gaussian" and is_frozen(self, "log_sigma"):
+                steps[-1].zero_()
+            sources.move(sources.gradients(steps))
         return self
 
     def gradients(self, batch: Statistics, rate: float) -> list[Tensor]:

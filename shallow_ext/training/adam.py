@@ -11,7 +11,7 @@ from torch import Tensor
 
 from shallow_ext._core.precision import widened
 from shallow_ext._core.tensors import untracked, write_all
-from shallow_ext.layers.parameters import Sources
+from shallow_ext.layers.parameters import Sources, is_frozen
 from shallow_ext.layers.rbm import RBM
 from shallow_ext.optim.contrastive import Statistics
 from shallow_ext.ratings import Ratings
@@ -60,7 +60,7 @@ class _Standardized(_WorkingCopy):
 
     def __init__(self, rbm: RBM, columns: Columns) -> None:
         self._columns = Columns(*map(widened, columns))
-        self._learns_widths = rbm.weights()[-1].requires_grad
+        self._learns_widths = not is_frozen(rbm, "log_sigma")
         super().__init__(rbm)
 
     def _to_weights(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -121,6 +121,7 @@ class ByAdam:
         )
         self.rbm, self.optimizer, self.parameters = self._form.rbm, self, self._form.tensors
         self.load, self.store, self.update = self._form.load, self._form.store, self._form.update
+        self._keeps_widths = rbm.visible == "gaussian" and is_frozen(rbm, "log_sigma")
         self._decay, self.shrink = decay, 0.0
         self._adam = torch.optim.Adam(
             self.parameters, 0, (momentum, 0.99), maximize=True, fused=True
@@ -140,6 +141,8 @@ class ByAdam:
         """`rate` is for a summed gradient, and so Adam's own is that times the rows."""
         rbm, rows = self.rbm, len(ph0)
         given = rbm.gradients(Statistics(v0, vk, ph0, phk), 1 / rows)
+        if self._keeps_widths:
+            given[-1].zero_()
         units = rbm.units()
         decays = {"W": units.precision() if isinstance(units, Gaussian) else 1, "U": 1}
         for name, gradient, weight in zip(rbm.weight_names(), given, rbm.weights(), strict=True):

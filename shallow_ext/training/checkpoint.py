@@ -72,12 +72,10 @@ class Checkpoint:
 
     def settle(self, recipe: Recipe, seed: int | None, may_lengthen: bool) -> None:
         """Refuses an earlier run that differs. A seed of None accepts that run's."""
-        self._run = (
-            asdict(recipe) | {"epochs": recipe.epochs if recipe.anneal else None} | self._run
-        )
+        self._run = asdict(recipe) | self._run
         del self._run["biases_from_data"]  # which concerns only the start
         expected = self._run | ({} if seed is None else {"seed": seed})
-        if may_lengthen:
+        if may_lengthen or not recipe.anneal:
             del expected["epochs"]
         for name, value in expected.items():
             if self.saved and (held := self.saved.settings.get(name)) != value:

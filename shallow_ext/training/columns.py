@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from shallow_ext.layers.parameters import assign
+from shallow_ext.layers.parameters import assign, is_frozen
 from shallow_ext.layers.rbm import RBM
 from shallow_ext.ratings import Ratings, item_totals, smoothed_means
 from shallow_ext.reference.rbm import inputs_of
@@ -19,7 +19,7 @@ class Columns(NamedTuple):
     """Of Gaussian units."""
 
     means: Tensor
-    origins: Tensor  # the means, or 0 if there are gaps, which then feed what a mean would
+    origins: Tensor  # the means, or 0 in a column with gaps, which then feed what a mean would
     spreads: Tensor  # around the means
     scales: Tensor  # around the origins
 
@@ -44,8 +44,9 @@ def measure_columns(shard: Shard, group: ProcessGroup) -> Columns:
     # A column that nearly never varies, as a pixel at the edge, says too little of its own units.
     varies = (mean_gaps > squares.sqrt() / 4) & (spreads > 1e-7 * means.abs())
     usual = spreads[varies].median().nan_to_num(1).maximum(1e-4 * means.abs())
+    usual = usual.where(farthest <= 1e-7 * means.abs(), usual.minimum(10 * farthest))
     spreads = spreads.where(varies, spreads.maximum(usual))
-    origins = means * shard.is_complete()
+    origins = means * (counts == shard.total_users)
     found = means, origins, spreads, spreads.hypot(means - origins)
     return Columns(*(tensor[None].to(ratings.device, ratings.dtype) for tensor in found))
 
@@ -53,7 +54,7 @@ def measure_columns(shard: Shard, group: ProcessGroup) -> Columns:
 def _gaussian_start(rbm: RBM, columns: Columns) -> dict[str, Tensor]:
     """W keeps its meaning in units of the widths, and `a` its meaning at the middle of the data."""
     W, a, b, *_, log_sigma = rbm.weights()
-    new = columns.spreads.log() if log_sigma.requires_grad else log_sigma
+    new = log_sigma if is_frozen(rbm, "log_sigma") else columns.spreads.log()
     scaled = W * (new - log_sigma).exp() * columns.spreads / columns.scales
     middle = a + (b * (-2 * log_sigma).exp()) @ W.t()
     a = middle - (columns.origins * (-2 * new).exp()) @ scaled.t()

@@ -31,7 +31,9 @@ def _as_ratings(name: str, data: Visible, rbm: RBM) -> Ratings:
     if rbm.visible == "binary":
         return ratings.to(rbm.W.device, rbm.W.dtype)
     check_entries(ratings.values, rbm.units())
-    return ratings.to(rbm.W.device, widened(rbm.a).dtype)
+    # 16 bits count too few states, and a working copy of Gaussian units has 32.
+    is_widened = rbm.visible == "categorical" or rbm.stores_its_weights()
+    return ratings.to(rbm.W.device, (widened(rbm.a) if is_widened else rbm.a).dtype)
 
 
 def _default_recipe(rbm: RBM, shard: Shard, settings: dict[str, Any]) -> Recipe:

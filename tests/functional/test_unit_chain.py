@@ -153,6 +153,13 @@ def test_categories_of_any_dtype(device, dtype):
     assert torch.equal(found[0], found[1].float())
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.bfloat16], ids=str)
+def test_a_dtype_that_counts_too_few_states_is_widened(device, dtype):
+    rbm = rbms.model("categorical", 2, 2, states=300, device=device)
+    rbm.b[..., 299] = 100
+    assert rbm.gibbs(torch.ones(1, 2, device=device, dtype=dtype)).vk.tolist() == [[299, 299]]
+
+
 @kinds
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_sixteen_bits_give_the_float32_result_rounded(device, kind, dtype):

@@ -116,3 +116,20 @@ def test_no_rows(device, kind):
 def test_bad_arguments(job, error, message):
     with pytest.raises(error, match=message):
         job(rbms.model("binary", 3, 2))
+
+
+def test_log_z_of_gaussian_units_far_from_the_origin(device):
+    rbm = rbms.model("gaussian", 13, 8, device=device)
+    rbm.b += 1e4
+    rbm.a -= 1e4 * (rbm.W * (-2 * rbm.log_sigma).exp()).sum(1)
+    exact, (value, error) = rbm.log_partition(), rbm.estimate_log_partition(500)
+    want = rbm.double().log_partition()
+    assert abs(exact - want) < 0.05
+    assert abs(value - want) < 4 * error + 0.05
+
+
+def test_marks_count_beside_a_mask_also_where_nothing_can_be_missing():
+    rbm, v = rbms.model("binary", 4, 2, missing_as=None), torch.tensor([[1.0, -1, 0, 1]])
+    for given in (v, Ratings.from_dense(v)):
+        found = rbm.impute(given, torch.arange(4) == 3, steps=10)
+        assert ((found > 0) & (found < 1)).tolist() == [[False, True, False, True]]

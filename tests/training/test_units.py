@@ -153,3 +153,33 @@ def test_a_run_with_the_default_annealing_can_be_lengthened(tmp_path):
 def test_values_that_do_not_fit(device, kind, data, message):
     with pytest.raises(ValueError, match=message):
         train_rbm(fresh(kind, device=device), data)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_pruned_widths_start_from_the_data_and_frozen_ones_stay(dtype):
+    v = 100 * two_groups("gaussian", 50)
+    pruned, frozen = (fresh("gaussian", dtype=dtype) for _ in "ab")
+    train_rbm(prune.identity(pruned, "log_sigma"), v, epochs=1)
+    assert (pruned.log_sigma.exp() > 50).all()
+    prune.identity(frozen, "W").log_sigma.requires_grad_(False)
+    train_rbm(frozen, v := (v / 100).to(dtype), epochs=1)
+    frozen.train(v, *frozen.gibbs(v))
+    assert not frozen.log_sigma.any()
+
+
+def test_one_gap_or_a_rare_flag_spoils_no_other_column():
+    v, rbm = 1000 * two_groups("gaussian") + 1e5, fresh("gaussian")
+    v[0, 0], v[:, 1] = torch.nan, torch.arange(600) < 6
+    train_rbm(rbm, v, epochs=10)
+    assert rbm.log_sigma[0, 1].exp() < 3
+    assert (rbm.log_sigma[0, 2:].exp() < 1000).all()  # the columns' own spread is 2,060
+
+
+def test_a_checkpoint_holds_the_number_of_epochs(tmp_path):
+    def interrupt(epoch):
+        raise KeyboardInterrupt
+
+    v, path = two_groups("binary", 40, 0.8), tmp_path / "run"
+    with pytest.raises(KeyboardInterrupt):
+        train_rbm(RBM(8, 3), v, epochs=3, checkpoint=path, on_epoch=interrupt)
+    assert len(train_rbm(RBM(8, 3), v, checkpoint=path)) == 3
