@@ -66,7 +66,8 @@ def _scikit_learn(model: Callable[[], RBM], v: Tensor, rate: float, batch: int) 
 @torch.no_grad()
 def _rbms(model: Callable[[], RBM], v: Tensor, rate: float, batch: int) -> RBM:
     """The loop of its `train`, less the files that it writes."""
-    from rbms import BBRBM, PBRBM
+    from rbms.bernoulli_bernoulli.classes import BBRBM
+    from rbms.potts_bernoulli.classes import PBRBM
     from rbms.potts_bernoulli.utils import ensure_zero_sum_gauge
     from rbms.training.pcd import fit_batch_pcd
 

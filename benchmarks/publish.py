@@ -19,6 +19,18 @@ def _runs(card: Path) -> pd.DataFrame:
     return pd.concat(pd.read_csv(path, dtype={"commit": str}) for path in _timings(card))
 
 
+def _cpu_runs() -> pd.DataFrame:
+    """cpu.csv, with the suites that were run apart in the place of its rows for the same cases."""
+    runs, *apart = (
+        pd.read_csv(path, dtype={"commit": str})
+        for path in [RESULTS / "cpu.csv", *sorted(RESULTS.glob("cpu-*.csv"))]
+    )
+    for newer in apart:
+        is_kept = ~(runs.work + runs["shape"]).isin(newer.work + newer["shape"])
+        runs = pd.concat([runs[is_kept], newer])
+    return runs
+
+
 def _cards() -> list[Path]:
     return sorted(path.parent for path in RESULTS.glob("*/checks.csv") if _timings(path.parent))
 
@@ -70,7 +82,7 @@ def _chart(runs: pd.DataFrame, path: Path) -> None:
 
 
 def main() -> None:
-    cpu = pd.read_csv(RESULTS / "cpu.csv", dtype={"commit": str})
+    cpu = _cpu_runs()
     _put("cpu", f"\n{_markdown(cpu)}\n")
     _chart(cpu, ROOT / "docs/speed.png")
     if _cards():

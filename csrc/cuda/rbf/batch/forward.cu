@@ -60,7 +60,7 @@ template <class T>
 __global__ void __launch_bounds__(kWalkThreads) batch_values(Walk<T, Own::centers> walk, T* out) {
   if (!walk.has_work()) return;
   Walker<T, Own::centers> center(walk);
-  center.for_runs([&](int count) {
+  center.template for_runs<false>([&](int count) {
     Run<T> values;
     center.for_terms(1, [&](int k, const auto& term) { values[k] = term.value; });
     if (walk.batch.normalizes()) center.normalize(values);

@@ -105,10 +105,10 @@ class Walker {
     for (int64_t line = 0; line < walk.lines; ++line) walk.sum(line, thread) = {};
   }
 
-  template <class Body>
+  template <bool may_skip = true, class Body>
   __device__ __forceinline__ void for_runs(const Body& body) {
     const Range part = piece_of(walk_.others().points, walk_.part_length, thread / walk_.points);
-    const bool skips = walk_.nearby.skips();
+    const bool skips = may_skip && walk_.nearby.skips();
 #pragma unroll 1
     for (first = part.begin; first < part.end(); first += kLength) {
       if (skips && first % kLeafPoints == 0 && !reaches_near_leaf(part.end())) break;
