@@ -164,13 +164,22 @@ JOBS = {
 }
 
 
+@pytest.fixture(params=JOBS)
+def job(request):
+    try:
+        JOBS[request.param](lambda x, y: (x * y).sin(), [torch.rand(2).double() for _ in "xy"])
+    except RuntimeError:
+        if request.param not in ("jacfwd in inference mode", "a checkpointed dual"):
+            raise
+        pytest.skip("this torch cannot do that with its own functions")
+    return request.param
+
+
 @functions
-@pytest.mark.parametrize("job", JOBS)
 def test_the_helpers(device, name, job):
     check_plain(name, JOBS[job], device)
 
 
-@pytest.mark.parametrize("job", JOBS)
 @pytest.mark.parametrize("result", ["values", "normalized layer", "logsumexp"])
 def test_the_helpers_where_higher_derivatives_have_no_kernel(device, result, job):
     check_form(result, "feature", (), JOBS[job], device)
