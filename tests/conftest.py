@@ -10,6 +10,14 @@ from shallow_ext import _C
 GPUS = ["cuda"] if torch.cuda.is_available() else []
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under pytest-xdist, one worker compiles the emulation, and one the machine code."""
+    for item in items:
+        for fixture in {"compiled", "cubins"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(fixture))
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
