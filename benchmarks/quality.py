@@ -1,4 +1,4 @@
-"""Scores and times of the default models on real data, beside SVD, EASE and SVC, each tuned.
+"""Scores and times of the default models on real data, beside SVD, EASE, ALS and SVC, tuned.
 
 A peer's settings are the best of a grid on a seeded fifth of the training data.
 """
@@ -12,28 +12,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import surprise
-import torch
 from sklearn.model_selection import ParameterGrid, train_test_split
 from sklearn.svm import SVC
 
+from benchmarks import rivals
 from benchmarks.harness import seconds
 from shallow_ext import Recommender, read_ratings, read_table
 from shallow_ext.cli.rbm import split
 from shallow_ext.estimators import RBFClassifier
-from shallow_ext.recommender.evaluation import TOP, HeldOut, Scores, auc, score_table
+from shallow_ext.recommender.evaluation import TOP, HeldOut, Scores, score_table
 from shallow_ext.recommender.meaning import Meaning
-from shallow_ext.recommender.ranking import top_items
+from shallow_ext.recommender.stars import Stars
 from shallow_ext.recommender.table import Table
 
-_SVD_GRID = {
-    "n_factors": [20, 100],
-    "n_epochs": [20, 50, 100],
-    "lr_all": [0.005, 0.01],
-    "reg_all": [0.02, 0.05, 0.1],
-    "init_std_dev": [0.01, 0.1],
-}
-_EASE_GRID = {"penalty": [30, 100, 200, 300, 500, 1000]}
 _SVC_GRID = {"C": [1, 10, 100], "gamma": [0.03, 0.06, 0.12, 0.25, 0.5]}
 
 
@@ -47,41 +38,42 @@ def _held_out(train: pd.DataFrame, test: pd.DataFrame) -> HeldOut:
     return HeldOut(Table.of(train, Meaning.of(train, None, None, "auto")), test)
 
 
-def _ease(held: HeldOut, penalty: float) -> Scores:
-    """Steck's EASE (2019)."""
-    likes = held.table.liked(held.table.stars).to_dense().clamp_min(0)
-    inverse = torch.linalg.inv(likes.t() @ likes + penalty * torch.eye(likes.shape[1]))
-    weights = (-inverse / inverse.diag()).fill_diagonal_(0)
-
-    def scores(rows: Any) -> torch.Tensor:
-        return rows.to_dense().clamp_min(0) @ weights
-
-    order = torch.arange(len(weights))
-    return held.ranking_scores(top_items(held.training_rows, TOP, order, scores, len(order))[0])
-
-
-def _svd(train: pd.DataFrame, held: HeldOut, **settings: Any) -> Scores:
-    """Surprise's, on stars. Its time leaves out preparing its input."""
-    reader = surprise.Reader(rating_scale=(train["rating"].min(), train["rating"].max()))
-    prepared = surprise.Dataset.load_from_df(train, reader).build_full_trainset()
-    svd = surprise.SVD(random_state=0, **settings)
-    taken = seconds(partial(svd.fit, prepared), "cpu")
-    pairs = zip(held.frame["user"], held.frame["item"], strict=True)
-    guesses = torch.tensor([svd.predict(*pair, clip=False).est for pair in pairs])
-    return {"auc": auc(held.liked, guesses), "fit seconds": taken}
+def _alone(model: Recommender, held: HeldOut) -> dict[str, Scores]:
+    """Each star RBM, and the mean of their logits, without the effects and the blend."""
+    if not isinstance(stars := model._fitted().preference, Stars):
+        return {}
+    levels = stars.levels
+    by_user = stars.users.opinions(held.users, held.items, levels)[0]
+    by_item = stars.items.opinions(held.items, held.users, levels)[0]
+    lifts = {"users' RBM": by_user, "items' RBM": by_item, "both RBMs": (by_user + by_item) / 2}
+    liked, found = held.table.meaning.liked(levels.stars.float()).double(), {}
+    for name, lift in lifts.items():
+        chances = (lift + levels.shares.log()).double().softmax(1)
+        found[name] = held.star_scores(chances @ levels.stars) | held.rating_scores(chances @ liked)
+    return found
 
 
-def ratings(train: pd.DataFrame, test: pd.DataFrame) -> pd.DataFrame:
+def ratings(train: pd.DataFrame, test: pd.DataFrame, seeds: int) -> pd.DataFrame:
     rest, validation = split(train, 0.2, seed=1)
-    tuning, held = _held_out(rest, validation), _held_out(train, test)
-    svd = _tuned("SVD", _SVD_GRID, lambda **options: _svd(rest, tuning, **options)["auc"])
-    ease = _tuned("EASE", _EASE_GRID, lambda penalty: _ease(tuning, penalty)[f"ndcg@{TOP}"])
-    model = Recommender()
-    taken = statistics.median(seconds(partial(model.fit, train), "cpu") for _ in range(3))
-    peers = score_table({"SVD": _svd(train, held, **svd), "EASE": _ease(held, **ease)})
-    table = pd.concat([model.evaluate(test), peers])
-    table.loc["rbm", "fit seconds"] = taken
-    return table
+    tuning, held, runs = _held_out(rest, validation), _held_out(train, test), []
+    for seed in range(seeds):
+        model = Recommender(seed=seed)
+        taken = seconds(partial(model.fit, train), "cpu")
+        runs.append(pd.concat([model.evaluate(test), score_table(_alone(model, held))]))
+        runs[-1].loc["rbm", "fit seconds"] = taken
+    by_model = pd.concat(runs).groupby("model", sort=False)
+    peers = {"rbm, deviation over seeds": by_model.std().loc["rbm"].to_dict()}
+
+    def add(name: str, peer: Callable[..., Scores], grid: Any, goal: str, sign: int = 1) -> None:
+        best = _tuned(name, grid, lambda **settings: sign * peer(rest, tuning, **settings)[goal])
+        peers[name] = peer(train, held, **best)
+
+    if not held.table.implicit:
+        add("SVD", rivals.svd, rivals.SVD_GRID, "rmse", -1)
+        peers["SVD, untuned"] = rivals.svd(train, held)
+    add("EASE", rivals.ease, rivals.EASE_GRID, f"ndcg@{TOP}")
+    add("ALS", rivals.als, rivals.ALS_GRID, f"ndcg@{TOP}")
+    return pd.concat([by_model.mean(), score_table(peers)])
 
 
 def letter(path: Path) -> pd.DataFrame:
@@ -111,14 +103,18 @@ def main() -> None:
     parser.add_argument(
         "--test", type=Path, help="test ratings (default: a seeded fifth of the file)"
     )
+    parser.add_argument("--seeds", type=int, default=3, help="fits of the recommender")
+    parser.add_argument("--csv", type=Path, help="write the table there")
     options = parser.parse_args()
     if options.file.name.startswith("letter"):
         table = letter(options.file)
     elif options.test:
-        table = ratings(read_ratings(options.file), read_ratings(options.test))
+        table = ratings(read_ratings(options.file), read_ratings(options.test), options.seeds)
     else:
-        table = ratings(*split(read_ratings(options.file), 0.2, seed=0))
+        table = ratings(*split(read_ratings(options.file), 0.2, seed=0), options.seeds)
     print(table.to_string(na_rep="", float_format="{:.4f}".format))
+    if options.csv:
+        table.to_csv(options.csv, float_format="%.4f")
 
 
 if __name__ == "__main__":

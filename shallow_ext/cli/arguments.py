@@ -64,6 +64,13 @@ def _add_table_options(command: argparse.ArgumentParser) -> None:
     _add_header(command)
 
 
+def _add_ratings_layout(command: argparse.ArgumentParser) -> None:
+    hint = "whether the file is users x items"
+    command.add_argument("--matrix", action=argparse.BooleanOptionalAction, help=hint)
+    _add_header(command)
+    _add_columns(command, "user", "item", "rating")
+
+
 def _add_rbm(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("train", metavar="TRAIN", help="a file of user, item and perhaps rating or count")
@@ -84,19 +91,25 @@ def _add_rbm(command: argparse.ArgumentParser) -> None:
         metavar="MARKS",
         help='the ratings that mean "seen, not rated", as in 0,99; or none (default: auto)',
     )
-    add("--hidden", type=_count, help="hidden units (default: 100, or 500 for implicit feedback)")
-    add("--epochs", type=_count, help="default: by the number of users")
+    add("--hidden", type=_count, help="hidden units (default: 100, or 128 for implicit feedback)")
+    add("--epochs", type=_count, help="default: by the number of ratings")
     add("--save", metavar="MODEL", help="write the model, for recommend and predict")
     add("--plot", metavar="FILE", help="draw the learning curves")
-    add("--matrix", action=argparse.BooleanOptionalAction, help="whether the file is users x items")
-    _add_header(command)
-    _add_columns(command, "user", "item", "rating")
+    _add_ratings_layout(command)
+
+
+def _add_update(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("model", metavar="MODEL", help="from rbm --save")
+    add("table", metavar="FILE", help="more ratings, of known or new users")
+    add("--save", metavar="NEW", required=True, help="write the updated model there")
+    _add_ratings_layout(command)
 
 
 def _add_recommend(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("model", metavar="MODEL", help="from rbm --save")
-    add("--user", help="a user's id")
+    add("--user", action="append", help="a user's id; may repeat")
     add(
         "--rate",
         type=_rating,
@@ -106,6 +119,9 @@ def _add_recommend(command: argparse.ArgumentParser) -> None:
         help="a new rating; may repeat",
     )
     add("--all", action="store_true", help="recommend to every user")
+    add("--similar-to", metavar="ITEM", help="list the items that are most like this one")
+    add("--among", action="append", metavar="ITEM", help="recommend only these; may repeat")
+    add("--exclude", action="append", metavar="ITEM", help="never recommend these; may repeat")
     add("-n", "--n", type=_count, default=10, help="items per user (default: 10)")
     add("--titles", metavar="FILE", help="a file of item and title")
     add("--csv", metavar="FILE", help="write the result there")
@@ -159,6 +175,7 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
 _COMMANDS = {
     "rbm": ("train an RBM recommender on a ratings file", _add_rbm),
     "recommend": ("list the best items for a user, from a saved recommender", _add_recommend),
+    "update": ("add ratings and users to a saved recommender, with no refit", _add_update),
     "rbf": ("train an RBF network on a table, or on the classic example", _add_rbf),
     "predict": ("apply a saved model to the rows of a file", _add_predict),
     "demo": ("train both models on generated data, and time the kernels", None),

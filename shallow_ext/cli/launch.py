@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 
 from shallow_ext._core.library import cuda_kernels_fit
-from shallow_ext.cli import classic, demo, info, predict, rbf, rbm, recommend
+from shallow_ext.cli import classic, demo, info, predict, rbf, rbm, recommend, update
 from shallow_ext.cli.arguments import parse
 from shallow_ext.cli.console import Console
 from shallow_ext.cli.outputs import check_outputs
@@ -18,6 +18,7 @@ from shallow_ext.cli.outputs import check_outputs
 _COMMANDS = {
     "rbm": rbm,
     "recommend": recommend,
+    "update": update,
     "rbf": rbf,
     "predict": predict,
     "demo": demo,

@@ -54,7 +54,8 @@ def _curve(axes: Axes, losses: Any, title: str, unit: str) -> None:
 def learning_curves(history: pd.DataFrame, path: str) -> None:
     figure, panels = _panels(history["model"].nunique())
     for axes, (name, epochs) in zip(panels, history.groupby("model", sort=False), strict=True):
-        _curve(axes, epochs["loss"], f"{name} RBM", "mean |v0 − vk|")
+        loss = "mean |v0 − vk|" if name == "textbook" else "log loss on masked ratings"
+        _curve(axes, epochs["loss"], f"{name} RBM", loss)
     _write(figure, path)
 
 

@@ -21,7 +21,9 @@ from shallow_ext.recommender.model import KIND
 def _liked(options: Namespace) -> pd.DataFrame:
     columns = {"user": options.user_column, "item": options.item_column}
     pairs = read_pairs(options.table, **columns, header=options.header)
-    return pairs.assign(probability=Recommender.load(options.model, options.device).predict(pairs))
+    model = Recommender.load(options.model, options.device)
+    ratings = {"rating": model.predict_rating(pairs)} if model.predicts_ratings else {}
+    return pairs.assign(probability=model.predict(pairs), **ratings)
 
 
 def _targets(options: Namespace) -> pd.DataFrame:

@@ -26,6 +26,13 @@ def split(frame: pd.DataFrame, share: float, seed: int) -> tuple[pd.DataFrame, p
     return frame[~held], frame[held]
 
 
+def ratings_in(path: str, options: Namespace, implicit: bool) -> pd.DataFrame:
+    columns = {role: getattr(options, f"{role}_column") for role in ("user", "item", "rating")}
+    return read_ratings(
+        path, **columns, implicit=implicit, header=options.header, matrix=options.matrix
+    )
+
+
 def _report(out: Console, model: str, epoch: Epoch) -> None:
     out.say(f"{model:<10}  epoch {epoch.epoch:>3}  loss {epoch.loss:.4f}")
 
@@ -123,14 +130,8 @@ def train_and_test(
 def run(options: Namespace, out: Console) -> None:
     if options.recipe == "textbook" and options.save:
         raise ValueError("--save needs the default recipe; the textbook's is only for comparison")
-    columns = {role: getattr(options, f"{role}_column") for role in ("user", "item", "rating")}
-    columns |= {
-        "implicit": bool(options.implicit),
-        "header": options.header,
-        "matrix": options.matrix,
-    }
-    train = read_ratings(options.train, **columns)
-    test = read_ratings(options.test, **columns) if options.test else None
+    train = ratings_in(options.train, options, bool(options.implicit))
+    test = ratings_in(options.test, options, bool(options.implicit)) if options.test else None
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         return train_and_test(options, out, train, test)
     join_group(options.device)

@@ -10,13 +10,22 @@ from shallow_ext.recommender.ids import Ids
 
 
 def run(options: Namespace, out: Console) -> None:
-    if options.all == (options.user is not None or bool(options.rate)):
-        raise ValueError("give --user or --rate, or else --all")
+    personal, similar = bool(options.user or options.rate), options.similar_to is not None
+    if personal + options.all + similar != 1:
+        raise ValueError("give --user or --rate, or else --all, or else --similar-to")
+    users, limits = options.user or [None], {"among": options.among, "exclude": options.exclude}
+    if similar and any(limits.values()):
+        raise ValueError("--among and --exclude do not go with --similar-to")
+    if options.rate and len(users) > 1:
+        raise ValueError("--rate describes one user, but --user names several")
     model = Recommender.load(options.model, options.device)
-    if options.all:
-        top = model.recommend_all(options.n)
+    if similar:
+        top = model.similar_items(options.similar_to, options.n)
+    elif options.all:
+        top = model.recommend_all(options.n, **limits)
     else:
-        top = model.recommend(options.user, options.n, ratings=dict(options.rate) or None)
+        user = users if len(users) > 1 else users[0]
+        top = model.recommend(user, options.n, ratings=dict(options.rate) or None, **limits)
     if options.titles:
         titles = read_titles(
             options.titles,

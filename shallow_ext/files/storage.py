@@ -17,7 +17,7 @@ from torch import Tensor
 
 from shallow_ext.files.atomic import PathLike, replacing
 
-FORMAT = 2
+FORMAT = 3
 _CHECKSUM = "shallow_ext.sha256"  # of the whole file, with zeros in its own place
 _BLANK = b"0" * 64
 _CHECKSUM_ENTRY = re.compile(rb'"shallow_ext\.sha256":"(.{64})', re.DOTALL)
@@ -91,13 +91,13 @@ def _opened(path: PathLike) -> Iterator[tuple[str, Any]]:
             kind, version = header.get("shallow_ext.kind"), header.get("shallow_ext.format")
             if kind is None:
                 raise ValueError(f"{path} is a safetensors file, but shallow_ext did not save it")
-            if version == str(FORMAT) and not verified:
-                raise ValueError(f"{path} is damaged: it has lost its checksum")
-            if version not in ("1", str(FORMAT)):  # format 1 differs only in having no checksum
+            if version not in [str(number) for number in range(1, FORMAT + 1)]:
                 raise ValueError(
                     f"{path} has format {version}, but this shallow_ext reads up to format "
                     f"{FORMAT}; upgrade it"
                 )
+            if version != "1" and not verified:
+                raise ValueError(f"{path} is damaged: it has lost its checksum")
             yield kind, file
     except safetensors.SafetensorError as error:
         raise ValueError(

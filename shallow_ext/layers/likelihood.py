@@ -50,9 +50,10 @@ def _has_kernel(v: Visible, W: Tensor, U: Tensor | None, missing_as: float | Non
     return fits and W.is_cpu and values.is_cpu and not values.requires_grad and v.shape[0] > 0
 
 
-def _product(
+def weighted_sums(
     v: Visible, W: Tensor, a: Tensor, missing_as: float | None, U: Tensor | None
 ) -> Tensor:
+    """The hidden logits of binary units, whose values may be any numbers."""
     if _has_kernel(v, W, U, missing_as):
         return fused.hidden_logits(
             partial(_unfused, v, missing_as), *as_batch(v, W), W, a, U, missing_as
@@ -71,7 +72,7 @@ def _with_logits(v: Visible, *model: Model) -> tuple[Units, Any, Tensor]:
     check_visible_type("v", v)
     if not isinstance(units := units_in(*model), Binary):  # whose values the product checks
         v = checked_values(units, v, W)
-    return units, v, plain.unit_logits(units, v, W, a, U, _product)
+    return units, v, plain.unit_logits(units, v, W, a, U, weighted_sums)
 
 
 @without_autocast

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from shallow_ext import identity
 from shallow_ext.ratings import Ratings, item_totals, smoothed_means
-from shallow_ext.recommender.ranking import top_items
 from shallow_ext.recommender.table import Table, last_of_each, rows_of
+from shallow_ext.recommender.top import top_items
 
 Scores = dict[str, float]
 TOP = 10
@@ -41,7 +41,7 @@ class HeldOut:
     `counts` says how many rows are scored, and how many are left out or unknown.
     """
 
-    def __init__(self, table: Table, frame: pd.DataFrame) -> None:
+    def __init__(self, table: Table, frame: pd.DataFrame, k: int = TOP) -> None:
         if frame.empty:
             raise ValueError("the frame holds no ratings")
         stars, width = table.new_stars(frame, strict=False), len(table.items) + 1
@@ -53,7 +53,8 @@ class HeldOut:
             (table.seen.users() * width + table.seen.items).numpy()
         )
         kept = rows[~(unrated | torch.from_numpy(trained))]
-        self.table, self.frame = table, frame.iloc[kept.numpy()]
+        self.table, self.frame, self.k = table, frame.iloc[kept.numpy()], k
+        self.stars = stars[kept].double()
         self.users, self.items = users[kept], items[kept]
         self.counts = {
             "scored": len(kept),
@@ -92,6 +93,13 @@ class HeldOut:
             "misclassified": ((chances >= 0.5) != self.liked).double().mean().item(),
         }
 
+    def star_scores(self, ratings: Tensor | None) -> Scores:
+        return {
+            "rmse": np.nan
+            if ratings is None
+            else (ratings - self.stars).square().mean().sqrt().item()
+        }
+
     def error(self, chances: Tensor) -> float:
         """The textbook's test error: each user's mean |v - liked|, averaged over users."""
         misses = (chances.double() - self.liked).abs()
@@ -105,12 +113,12 @@ class HeldOut:
             self._likes > 0
         ].double()
         likes = self._likes[self._likes > 0]
-        gains = 1 / torch.arange(2, TOP + 2).double().log2()
-        ideal = gains.cumsum(0)[likes.long().clamp_max(TOP) - 1]
+        gains = 1 / torch.arange(2, min(self.k, width + len(self.liked)) + 2).double().log2()
+        ideal = gains.cumsum(0)[likes.long().clamp_max(self.k) - 1]
         return {
-            f"precision@{TOP}": (hits.sum(1) / TOP).mean().item(),
-            f"recall@{TOP}": (hits.sum(1) / likes).mean().item(),
-            f"ndcg@{TOP}": (hits @ gains[: top.shape[1]] / ideal).mean().item(),
+            f"precision@{self.k}": (hits.sum(1) / self.k).mean().item(),
+            f"recall@{self.k}": (hits.sum(1) / likes).mean().item(),
+            f"ndcg@{self.k}": (hits @ gains[: top.shape[1]] / ideal).mean().item(),
         }
 
     def score_table(self, ours: Scores) -> pd.DataFrame:
@@ -126,13 +134,17 @@ class HeldOut:
 
         def ranked_by(scores: Tensor) -> Scores:
             order = scores[:-1].argsort(descending=True, stable=True)
-            return self.ranking_scores(top_items(self.training_rows, TOP, order)[0])
+            return self.ranking_scores(top_items(self.training_rows, self.k, order)[0])
 
         if self.table.implicit:
             return {"popularity": ranked_by(popularity)}
         always = self.rating_scores(torch.ones_like(self.liked))
+        stars = torch.nn.functional.pad(item_totals(self.table.stars)[0], (0, 1))
+        stars = (stars + 5 * stars.sum() / counts.sum()) / (counts + 5)
         return {
-            "item mean": self.rating_scores(means[self.items]) | ranked_by(means),
+            "item mean": self.star_scores(stars[self.items])
+            | self.rating_scores(means[self.items])
+            | ranked_by(means),
             "popularity": {"auc": auc(self.liked, popularity[self.items])} | ranked_by(popularity),
             "always liked": always | {"log_loss": np.nan},
         }

@@ -43,6 +43,24 @@ def frame_of(
     )
 
 
+def is_several(ids: Any) -> bool:
+    return bool(pd.api.types.is_list_like(ids) and getattr(ids, "ndim", 1))
+
+
+def id_list(name: str, ids: Any) -> list[Any]:
+    """From one id, or any collection of them."""
+    if isinstance(ids, Mapping) or getattr(ids, "ndim", 1) > 1:
+        raise TypeError(f"{name} is a {type(ids).__name__}, but must be an id or a list of ids")
+    ids = ids.tolist() if hasattr(ids, "tolist") else ids
+    ids = list(ids) if is_several(ids) else [ids]
+    for label in ids:
+        if not pd.api.types.is_scalar(label):
+            raise TypeError(
+                f"{name} holds a {type(label).__name__}, but ids are numbers or strings"
+            )
+    return ids
+
+
 def one_users_frame(ratings: Any, implicit: bool) -> pd.DataFrame:
     """From item to rating or, for implicit feedback, just the items."""
     if isinstance(ratings, pd.DataFrame):

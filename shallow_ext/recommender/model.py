@@ -1,5 +1,6 @@
 """The recommender that users call."""
 
+import threading
 import warnings
 from collections.abc import Callable
 from numbers import Integral
@@ -13,14 +14,16 @@ from torch import Tensor
 from shallow_ext._core.ambient import isolated
 from shallow_ext.files import storage
 from shallow_ext.files.atomic import PathLike
+from shallow_ext.identity import Labels
 from shallow_ext.ratings import Ratings
 from shallow_ext.recommender.evaluation import TOP, HeldOut
-from shallow_ext.recommender.frames import frame_of, one_users_frame
-from shallow_ext.recommender.ids import Ids
+from shallow_ext.recommender.fitting import fitted
+from shallow_ext.recommender.frames import frame_of, id_list, is_several, one_users_frame
 from shallow_ext.recommender.meaning import Meaning, checked_marks
+from shallow_ext.recommender.parts import Parts
 from shallow_ext.recommender.preference import Preference
-from shallow_ext.recommender.ranking import Ranking, modelled_count
-from shallow_ext.recommender.table import Table, last_of_each, rows_of
+from shallow_ext.recommender.stars import Stars
+from shallow_ext.recommender.table import Table, rows_of, with_entries
 from shallow_ext.training import Epoch
 
 KIND = "recommender"
@@ -34,7 +37,8 @@ _SETTINGS = (
     "ranking_epochs",
     "seed",
 )
-_PAIRS_AT_ONCE = 2**21
+# A call reads a model's parts once, and a writer replaces them whole. So only writers take turns.
+_WRITING = threading.Lock()
 
 
 def _count(name: str, value: Any) -> int:
@@ -47,8 +51,8 @@ class Recommender:
     """Predictions and recommendations from a DataFrame with the columns user, item and rating.
 
     Ratings of `threshold` and above are liked; None fits it to the scale. `hidden` and `epochs` set
-    the RBM behind `predict`, and their `ranking_` twins the one behind `recommend`. Epochs of None
-    suit the number of users.
+    the RBMs behind `predict` and `predict_rating`, and their `ranking_` twins the one behind
+    `recommend`. Epochs of None suit the number of ratings.
 
     With `implicit`, rows are likes or counts, and not ratings; None tells that from the columns.
     `unrated` is the rating, or a list of those, that means "seen, not rated"; "auto" looks for one.
@@ -72,7 +76,7 @@ class Recommender:
         unrated: Any = "auto",
         hidden: int = 100,
         epochs: int | None = None,
-        ranking_hidden: int = 500,
+        ranking_hidden: int = 128,
         ranking_epochs: int | None = None,
         seed: int = 0,
         device: Any = "cpu",
@@ -92,7 +96,7 @@ class Recommender:
             None if ranking_epochs is None else _count("ranking_epochs", ranking_epochs)
         )
         self.seed, self.device, self.progress = int(seed), torch.device(device), progress
-        self._parts: tuple[Table, Preference | None, Ranking] | None = None
+        self._parts: Parts | None = None
 
     @isolated
     def fit(
@@ -103,53 +107,58 @@ class Recommender:
         table = Table.of(frame, Meaning.of(frame, self.threshold, self.implicit, self.unrated))
         if self.unrated == "auto" and (unrated := table.seen.nnz - table.stars.nnz):
             warnings.warn(f"{table.meaning.remark(unrated)}; see unrated=", stacklevel=3)
-        liked, items = table.liked(table.stars), len(table.items)
-        if not liked.values.any():
+        if not table.meaning.liked(table.stars.values).any():
             least = "1" if table.threshold is None else f"the threshold of {table.threshold:g}"
             raise ValueError(f"no rating reaches {least}, so nothing is liked")
-        generator = torch.Generator().manual_seed(self.seed)
-        preference = None if table.implicit else Preference(items, self.hidden)
-        ranking = Ranking(items, modelled_count(liked), self.ranking_hidden)
-        for rbm in [preference.rbm, ranking.rbm] if preference else [ranking.rbm]:
-            rbm.reset_parameters(generator)
-            rbm.to(self.device)
-        history: list[tuple[str, Epoch]] = []
+        history: list[tuple[str, int, float]] = []
 
-        def options(name: str) -> dict[str, Any]:
-            def record(epoch: Epoch) -> None:
-                history.append((name, epoch._replace(epoch=1 + sum(n == name for n, _ in history))))
-                if on_epoch:
-                    on_epoch(*history[-1])
+        def record(name: str, epoch: Epoch) -> None:
+            history.append((name, epoch.epoch, epoch.loss))
+            if on_epoch:
+                on_epoch(name, epoch)
 
-            return {"seed": self.seed, "progress": self.progress, "on_epoch": record}
+        parts = fitted(table, self, record)
+        self._adopt(parts, sorted(history))
+        return self.to(self.device)
 
-        if preference:
-            preference.fit(table, self.epochs, generator, **options("preference"))
-        ranking.fit(liked, self.ranking_epochs, **options("ranking"))
-        self._adopt(table, preference, ranking, [(name, e.epoch, e.loss) for name, e in history])
-        return self
+    def _adopt(self, parts: Parts, history: list[Any]) -> None:
+        with _WRITING:
+            self._parts, self.threshold_ = parts, parts.table.threshold
+            self.implicit_, self.unrated_ = parts.table.implicit, parts.table.unrated
+            self.history_ = pd.DataFrame(history, columns=["model", "epoch", "loss"])
 
-    def _adopt(
-        self, table: Table, preference: Preference | None, ranking: Ranking, history: list[Any]
-    ) -> None:
-        self._parts, self.threshold_ = (table, preference, ranking), table.threshold
-        self.implicit_, self.unrated_ = table.implicit, table.unrated
-        self.history_ = pd.DataFrame(history, columns=["model", "epoch", "loss"])
-
-    def _fitted(self) -> tuple[Table, Preference | None, Ranking]:
+    def _fitted(self) -> Parts:
         if self._parts is None:
             raise RuntimeError("this Recommender is not fitted yet; call fit, or Recommender.load")
-        return self._parts
+        return Parts(*self._parts)  # an older pickle holds a plain tuple
+
+    @isolated
+    def update(self, frame: Any) -> "Recommender":
+        """Takes in more ratings, of known or new users and items, without training.
+
+        A rating replaces the user's earlier one of that item. After an error nothing has changed.
+        """
+        with _WRITING:
+            parts = self._fitted()
+            frame = frame_of(frame, implicit=parts.table.implicit)
+            self._parts = parts.updated(frame) if len(frame) else parts
+        return self
 
     @isolated
     def to(self, device: Any) -> "Recommender":
-        """Moves both RBMs."""
+        """Where it trains and ranks."""
         self.device = torch.device(device)
         if self._parts:
-            for part in self._parts[1:]:
-                if part:
-                    part.rbm.to(self.device)
+            _, preference, ranking = self._parts
+            ranking.to(self.device)
+            if isinstance(preference, Preference):
+                preference.rbm.to(self.device)
         return self
+
+    @property
+    def predicts_ratings(self) -> bool:
+        """False for implicit feedback, and for a model from a file of format 1 or 2."""
+        return isinstance(self._fitted().preference, Stars)
 
     @isolated
     def knows_user(self, user: Any) -> bool:
@@ -165,24 +174,25 @@ class Recommender:
 
         For implicit feedback it is the score that `recommend` gives.
         """
-        table, frame = self._fitted()[0], frame_of(frame, ("user", "item"))
-        users = table.users.find_or_warn(frame["user"], "user", "they count as average")
-        outcome = "they get the lowest score" if table.implicit else "they count as average"
-        items = table.items.find_or_warn(frame["item"], "item", outcome)
-        return self._chances(users, items).numpy()
+        parts = self._fitted()
+        return parts.chances(*parts.table.pairs(frame_of(frame, ("user", "item")))).numpy()
 
-    def _chances(self, users: Tensor, items: Tensor) -> Tensor:
-        table, preference, ranking = self._fitted()
-        chances = torch.empty(len(users), dtype=torch.float64)
-        # In order of user, so that each user's ratings are read about once.
-        for pairs in users.argsort().split(_PAIRS_AT_ONCE) if len(users) else ():
-            distinct, rows = users[pairs].unique_consecutive(return_inverse=True)
-            stars = rows_of(table.stars, distinct)
-            if preference:
-                chances[pairs] = preference(table, stars, rows, items[pairs]).double()
-            else:
-                chances[pairs] = ranking.chances(stars, rows, items[pairs]).double()
-        return chances.clamp(1e-6, 1 - 1e-6)
+    @isolated
+    def predict_rating(self, frame: Any) -> np.ndarray:
+        """The expected rating for each row's user and item, on the data's own scale."""
+        parts = self._fitted()
+        if parts.table.implicit:
+            raise ValueError(
+                "this model is of implicit feedback, which has no ratings; use predict"
+            )
+        if (
+            ratings := parts.ratings(*parts.table.pairs(frame_of(frame, ("user", "item"))))
+        ) is None:
+            raise ValueError(
+                "this model was fitted by an older version, and knows only liked or not; it needs "
+                "a refit to predict ratings"
+            )
+        return ratings.numpy()
 
     @isolated
     def recommend(
@@ -191,86 +201,81 @@ class Recommender:
         n: int = 10,
         *,
         ratings: Any = None,
+        among: Any = None,
+        exclude: Any = None,
     ) -> pd.DataFrame:
         """The n best items that the user has not rated, as a DataFrame of item and score.
 
-        `ratings`, from item to rating, describes a new user or adds to a known one, with no refit.
+        For a list of users it begins with a column of them. Only items in `among`, and none in
+        `exclude`, are recommended.
+
+        `ratings`, from item to rating, describes a new user or adds to a known one, for this call.
         For implicit feedback it may be a list of items. An unknown user with no ratings gets the
         most liked items.
         """
-        table = self._fitted()[0]
+        parts = self._fitted()
+        table, users = parts.table, id_list("user", user)
         if user is None and ratings is None:
             raise ValueError(
                 "give a user, or ratings= for a new one; recommend_all serves everyone"
             )
+        if ratings is not None and is_several(user):
+            raise ValueError("ratings= describes one user; for several, call update first")
         guide = "these follow " + ("popularity" if ratings is None else "the given ratings")
-        users = (
-            torch.tensor([-1]) if user is None else table.users.find_or_warn([user], "user", guide)
+        rows = rows_of(
+            table.seen,
+            torch.tensor([-1]) if user is None else table.users.find_or_warn(users, "user", guide),
         )
-        row = rows_of(table.seen, users)
         if ratings is not None:
-            row = self._with_ratings(row, ratings)
-        return self._top(row, n)[1]
+            frame = one_users_frame(ratings, table.implicit)
+            stars = table.new_stars(frame, strict=True)
+            items = table.items.find_or_warn(frame["item"], "item", "their ratings are ignored")
+            items, stars = items[items >= 0], stars[items >= 0]
+            rows = with_entries(rows, torch.zeros_like(items), items, stars, rows.shape[1])
+        labels = Labels(users).labels if is_several(user) else None
+        return _top(parts, rows, labels, _count("n", n), _barred(table, among, exclude))
 
     @isolated
-    def recommend_all(self, n: int = 10) -> pd.DataFrame:
+    def recommend_all(self, n: int = 10, *, among: Any = None, exclude: Any = None) -> pd.DataFrame:
         """The same for every user, as a DataFrame of user, item and score."""
-        table = self._fitted()[0]
-        rows, top = self._top(table.seen, n)
-        top.insert(0, "user", table.users.labels[rows.numpy()])
-        return top
-
-    def _with_ratings(self, row: Ratings, ratings: Any) -> Ratings:
-        table = self._fitted()[0]
-        frame = one_users_frame(ratings, table.implicit)
-        stars = torch.cat([row.values, table.new_stars(frame, strict=True)])
-        items = table.items.find_or_warn(frame["item"], "item", "their ratings are ignored")
-        items = torch.cat([row.items, items.int()])
-        kept = last_of_each(items, stars)
-        kept = kept[items[kept] >= 0]
-        return Ratings._compressed(torch.zeros_like(kept), items[kept], stars[kept], *row.shape)
-
-    def _top(self, stars: Ratings, n: int) -> tuple[Tensor, pd.DataFrame]:
-        table, _, ranking = self._fitted()
-        items, scores = ranking(table.liked(stars), _count("n", n))
-        found = items >= 0
-        columns = {
-            "item": table.items.labels[items[found].numpy()],
-            "score": scores[found].double().numpy(),
-        }
-        return found.nonzero()[:, 0], pd.DataFrame(columns)
+        parts = self._fitted()
+        table, n = parts.table, _count("n", n)
+        return _top(parts, table.seen, table.users.labels, n, _barred(table, among, exclude))
 
     @isolated
-    def evaluate(self, frame: Any) -> pd.DataFrame:
+    def similar_items(self, item: Any, n: int = 10) -> pd.DataFrame:
+        """The n items that most appeal to the same users, as a DataFrame of item and score."""
+        table, _, ranking = self._fitted()
+        if is_several(item):
+            raise TypeError(f"item is a {type(item).__name__}, but must be one id")
+        if (number := int(table.items.find(id_list("item", item)))) < 0:
+            raise ValueError(f"the item {item!r} is not in the model")
+        items, scores = ranking.similar(number, _count("n", n))
+        if not len(items):
+            warnings.warn(f"the model has learned nothing about the item {item!r}", stacklevel=3)
+        return pd.DataFrame(_columns(table, items.numpy(), scores.numpy()))
+
+    @isolated
+    def evaluate(self, frame: Any, k: int = TOP) -> pd.DataFrame:
         """Scores on held-out ratings: a row for this model ("rbm"), and one for each baseline.
 
-        Its `attrs` count the rows that were scored, left out or unknown.
+        The ranking is judged by its first k items. The result's `attrs` count the rows that were
+        scored, left out or unknown.
         """
-        table, _, ranking = self._fitted()
-        held = HeldOut(table, frame_of(frame, implicit=table.implicit))
-        ours = {} if table.implicit else held.rating_scores(self._chances(held.users, held.items))
-        ours |= held.ranking_scores(ranking(held.training_rows, TOP)[0])
+        parts, ours = self._fitted(), dict[str, float]()
+        held = HeldOut(parts.table, frame_of(frame, implicit=parts.table.implicit), _count("k", k))
+        if not parts.table.implicit:
+            ours |= held.star_scores(parts.ratings(held.users, held.items))
+            ours |= held.rating_scores(parts.chances(held.users, held.items))
+        ours |= held.ranking_scores(parts.ranking(held.training_rows, held.k)[0])
         return held.score_table(ours)
 
     @isolated
     def save(self, path: PathLike) -> None:
         """Writes one file, atomically. It holds the training ratings, which the RBMs read."""
-        table, preference, ranking = self._fitted()
-        settings = {
-            "arguments": {name: getattr(self, name) for name in _SETTINGS},
-            "threshold": table.threshold,
-            "implicit": table.implicit,
-            "unrated": table.unrated,
-            "users": table.users.labels.tolist(),
-            "items": table.items.labels.tolist(),
-            "history": self.history_.to_numpy().tolist(),
-        }
-        tensors = {
-            f"ratings.{name}": getattr(table.seen, name) for name in ("offsets", "items", "values")
-        }
-        if preference:
-            tensors |= storage.prefixed("preference", preference.state_dict())
-        tensors |= storage.prefixed("ranking", ranking.state_dict())
+        settings, tensors = self._fitted().saved()
+        settings["arguments"] = {name: getattr(self, name) for name in _SETTINGS}
+        settings["history"] = self.history_.to_numpy().tolist()
         storage.save(path, storage.Saved(KIND, settings, tensors))
 
     @classmethod
@@ -280,17 +285,33 @@ class Recommender:
         _, settings, tensors = storage.load(path, KIND)
         with storage.blaming(path):
             self = cls(**settings["arguments"])
-            users, items = Ids(settings["users"]), Ids(settings["items"])
-            seen = Ratings._trusted(**storage.under("ratings", tensors), columns=len(items))
-            seen.check(len(users))
-            implicit, unrated = settings.get("implicit", False), settings.get("unrated", ())
-            meaning, preference = Meaning(settings["threshold"], implicit, tuple(unrated)), None
-            if not implicit:
-                preference = Preference(len(items), len(tensors["preference.rbm.W"]))
-                preference.load_state_dict(storage.under("preference", tensors))
-            hidden, modelled = tensors["ranking.rbm.W"].shape
-            ranking = Ranking(len(items), modelled, hidden)
-            ranking.load_state_dict(storage.under("ranking", tensors))
-            table = Table.holding(users, items, seen, meaning)
-            self._adopt(table, preference, ranking, settings["history"])
+            self._adopt(Parts.from_saved(settings, tensors), settings["history"])
         return self.to(device)
+
+
+def _barred(table: Table, among: Any, exclude: Any) -> Tensor | None:
+    if among is None and exclude is None:
+        return None
+    barred = torch.full((len(table.items) + 1,), among is not None)  # the last for unknown items
+    if among is not None:
+        barred[
+            table.items.find_or_warn(id_list("among", among), "item", "among= skips them", 1)
+        ] = False
+    if exclude is not None:
+        barred[
+            table.items.find_or_warn(id_list("exclude", exclude), "item", "exclude= skips them", 1)
+        ] = True
+    return barred[:-1]
+
+
+def _columns(table: Table, items: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
+    return {"item": table.items.labels.take(items), "score": scores.astype(np.float64)}
+
+
+def _top(
+    parts: Parts, seen: Ratings, users: pd.Index | None, n: int, barred: Tensor | None
+) -> pd.DataFrame:
+    items, scores = map(Tensor.numpy, parts.ranking(parts.table.liked(seen), n, barred))
+    found = items >= 0
+    first = {} if users is None else {"user": users[found.nonzero()[0]]}
+    return pd.DataFrame(first | _columns(parts.table, items[found], scores[found]), copy=False)

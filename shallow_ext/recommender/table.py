@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
+import scipy.sparse
 import torch
 from torch import Tensor
 
@@ -83,16 +84,63 @@ class Table:
             )
         return stars
 
+    def pairs(self, frame: pd.DataFrame) -> tuple[Tensor, Tensor]:
+        """The numbers of each row's user and item, or -1."""
+        users = self.users.find_or_warn(frame["user"], "user", "they count as average", 1)
+        outcome = "they get the lowest score" if self.implicit else "they count as average"
+        return users, self.items.find_or_warn(frame["item"], "item", outcome, 1)
+
+    def updated(self, frame: pd.DataFrame) -> tuple["Table", Tensor, Tensor]:
+        """A copy with these ratings too, and the numbers of their distinct users and items."""
+        stars = self.new_stars(frame, strict=True)
+        (users, rows), (items, columns) = (
+            self.users.extended(frame["user"]),
+            self.items.extended(frame["item"]),
+        )
+        (touched, rows), seen = rows.unique(return_inverse=True), self.seen
+        own = rows_of(seen, touched.where(touched < len(seen), -1))
+        own = with_entries(own, rows, columns, stars, len(items))
+        both = Ratings._trusted(
+            torch.cat([seen.offsets, own.offsets[1:] + seen.nnz]),
+            torch.cat([seen.items, own.items]),
+            torch.cat([seen.values, own.values]),
+            len(items),
+        )
+        latest = torch.arange(len(users)).index_copy_(
+            0, touched, len(seen) + torch.arange(len(own))
+        )
+        return self.holding(users, items, both[latest], self.meaning), touched, columns.unique()
+
     def liked(self, stars: Ratings) -> Ratings:
         return stars.with_values(self.meaning.liked(stars.values).float())
 
 
 def rows_of(ratings: Ratings, users: Tensor) -> Ratings:
     """A user of -1 gets an empty row."""
+    if len(users) == 1 and (user := int(users)) >= 0:
+        return ratings[user : user + 1]
     rows = ratings[users.clamp_min(0)]
     return rows if (users >= 0).all() else rows.where((users >= 0)[rows.users()])
 
 
-def weight_decay_for(ratings: Ratings) -> float:
-    """Gradients are means over users, so the same prior on the weights is less decay for more."""
-    return min(10 / len(ratings), 0.02)
+def with_entries(
+    ratings: Ratings, rows: Tensor, items: Tensor, stars: Tensor, columns: int
+) -> Ratings:
+    """With these too, which replace any in the same places."""
+    rows, items = torch.cat([ratings.users(), rows]), torch.cat([ratings.items, items.int()])
+    stars = torch.cat([ratings.values, stars])
+    kept = last_of_each(rows * columns + items, stars)
+    return Ratings._compressed(rows[kept], items[kept], stars[kept], len(ratings), columns)
+
+
+def transposed(ratings: Ratings) -> Ratings:
+    arrays = (tensor.numpy() for tensor in (ratings.values, ratings.items, ratings.offsets))
+    by_item = scipy.sparse.csr_matrix(tuple(arrays), ratings.shape).tocsc()
+    offsets, users, values = map(torch.from_numpy, (by_item.indptr, by_item.indices, by_item.data))
+    return Ratings._trusted(offsets.long(), users.int(), values, len(ratings))
+
+
+def first_columns(ratings: Ratings, columns: int) -> Ratings:
+    if ratings.shape[1] > columns:
+        ratings = ratings.where(ratings.items < columns)
+    return Ratings._trusted(ratings.offsets, ratings.items, ratings.values, columns)

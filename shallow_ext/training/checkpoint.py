@@ -60,7 +60,7 @@ class Checkpoint:
                 found = storage.load(self.path, _KIND) if Path(self.path).exists() else None
             except (OSError, ValueError) as error:
                 found = error  # raised on every rank, or the others would wait for ever
-        found = self._group.from_first(found)
+        found = self._group.from_rank(0, found)
         if isinstance(found, Exception):
             raise found
         return found

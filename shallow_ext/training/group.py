@@ -17,18 +17,18 @@ class ProcessGroup:
         self.size = dist.get_world_size() if joined else 1
         self.rank = dist.get_rank() if joined else 0
 
-    def from_first(self, value: T) -> T:
-        """The first rank's value."""
+    def from_rank(self, rank: int, value: T) -> T:
+        """That rank's value."""
         box = [value]
         if self.size > 1:
-            dist.broadcast_object_list(box, 0, device=self._device)
+            dist.broadcast_object_list(box, rank, device=self._device)
         return box[0]
 
     def require_same(self, what: str, value: str, advice: str = "") -> None:
         """Raises on every rank, unless all have the same value."""
         if self.size == 1:
             return
-        if self.total(torch.tensor(int(value != self.from_first(value)), device=self._device)):
+        if self.total(torch.tensor(int(value != self.from_rank(0, value)), device=self._device)):
             raise ValueError(f"the processes differ in {what}{advice}")
 
     def total(self, tensor: Tensor) -> Tensor:

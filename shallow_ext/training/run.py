@@ -68,7 +68,7 @@ class Run:
                 "spins of ±1 to 0 and 1, or pass implicit=True to count what is not rated as 0"
             )
         if self.group.size > 1:
-            self.rbm.load_state_dict(self.group.from_first(self._copy_of_weights()))
+            self.rbm.load_state_dict(self.group.from_rank(0, self._copy_of_weights()))
         wanted = self.recipe.biases_from_data
         if wanted or (wanted is None and not self.rbm.weights()[2].any()):  # or b has been trained
             set_biases(self.rbm, self.shard, implicit, self.group)

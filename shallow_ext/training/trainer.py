@@ -96,7 +96,7 @@ def train_rbm(
         if group.total(torch.tensor(validation.nnz, device=validation.device)) == 0:
             raise ValueError("validation has nothing rated")
     chosen_seed = int(torch.randint(2**63 - 1, ())) if seed is None else int(seed) % 2**64
-    chosen_seed = group.from_first(chosen_seed)
+    chosen_seed = group.from_rank(0, chosen_seed)
     tables = [shard.ratings] + ([] if validation is None else [validation])
     file = None if checkpoint is None else Checkpoint(checkpoint, rbm, tables, group)
     # A default never makes the caller's longer run an error. Its rate follows the new length.

@@ -153,9 +153,31 @@ def test_two_processes_report_and_save_once_about_what_one_would(run):
     two, one = json.loads(text), run(f"{command} one")
     histories = [pd.DataFrame(report["history"])[["model", "epoch"]] for report in (two, one)]
     pd.testing.assert_frame_equal(*histories)
-    # The ranks average their weights, so their model is as good, but not the same.
     scores = [pd.DataFrame(report["scores"]) for report in (two, one)]
-    pd.testing.assert_frame_equal(*scores, atol=0.03, rtol=0)
+    pd.testing.assert_frame_equal(*scores, atol=0.005, rtol=0)  # the threads' rounding differs
     pairs = pd.read_csv("ratings.csv")
     chances = [pd.Series(Recommender.load(name).predict(pairs)) for name in ("two", "one")]
-    assert (chances[0] - chances[1]).abs().mean(skipna=False) < 0.03
+    assert (chances[0] - chances[1]).abs().mean(skipna=False) < 0.001
+
+
+def test_what_an_application_asks_for(run):
+    scores = run("rbm ratings.csv --test-share 0.2 --save model --json")["scores"]
+    rmse = {row["model"]: row["rmse"] for row in scores}
+    assert rmse["rbm"] < rmse["item mean"]
+    model = Recommender.load("model")
+
+    def listed(options, file="model"):
+        return pd.DataFrame(run(f"recommend {file} {options} --json")["recommendations"])
+
+    assert listed("--similar-to 3")["item"].equals(model.similar_items(3)["item"])
+    best = model.recommend(42, 3)["item"].tolist()
+    top = listed(f"--user 42 --user 7 --among {best[1]} --among {best[2]} --exclude {best[1]}")
+    assert top.query("user == '42'")["item"].tolist() == best[2:]
+
+    more = pd.DataFrame({"user": [42, 9999, 9999], "item": [best[0], 3, 11], "rating": [1, 5, 4]})
+    more.to_csv("more.csv", index=False)
+    run("update model more.csv --save new")
+    assert best[0] not in listed("--user 42", "new")["item"].tolist()
+    assert listed("--user 9999", "new")["item"].equals(listed("--rate 3=5 --rate 11=4")["item"])
+    stars = pd.DataFrame(run("predict new more.csv --json")["predictions"])["rating"]
+    assert stars.tolist() == pytest.approx(model.update(more).predict_rating(more), abs=1e-5)

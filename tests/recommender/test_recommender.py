@@ -9,47 +9,34 @@ from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 from shallow_ext import Recommender, read_ratings
 from shallow_ext.cli.rbm import split
 from shallow_ext.generated import long_tail_ratings
-from shallow_ext.recommender import ranking
 
 
 def frame_of(*rows):
     return pd.DataFrame(rows, columns=["user", "item", "rating"])
 
 
-@pytest.fixture(scope="module")
-def data():
-    frame = pd.DataFrame(long_tail_ratings(500, 400, 25_000, seed=0))
-    return split(
-        frame.assign(
-            item=frame["item"].map("{:04}".format), user=frame["user"].astype("int64") + 10**12
-        ),
-        0.2,
-        0,
-    )
-
-
-@pytest.fixture(scope="module")
-def model(data):
-    return Recommender().fit(data[0])
-
-
 def test_it_beats_the_baselines(data, device):
     scores = Recommender(device=device).fit(data[0]).evaluate(data[1])
     assert scores["auc"]["rbm"] > scores["auc"]["item mean"] + 0.05
+    assert scores["rmse"]["rbm"] < 0.9 * scores["rmse"]["item mean"]
     assert scores["log_loss"]["rbm"] < scores["log_loss"]["item mean"]
     assert scores["ndcg@10"]["rbm"] > scores["ndcg@10"]["popularity"] + 0.03
 
 
 @pytest.mark.parametrize(
-    ("file", "threshold", "ndcg"),
-    [("ml-latest-small/ratings.csv", 3, 0.3), ("movietweetings/ratings.dat", 6, 0.115)],
+    ("file", "threshold", "ndcg", "rmse"),
+    [
+        ("ml-latest-small/ratings.csv", 3, 0.34, 0.83),
+        ("movietweetings/ratings.dat", 6, 0.115, 1.55),
+    ],
 )
-def test_real_data(real_data, file, threshold, ndcg):
+def test_real_data(real_data, file, threshold, ndcg, rmse):
     train, test = split(read_ratings(real_data / file), 0.2, 0)
     model = Recommender().fit(train)
     scores = model.evaluate(test)
     assert model.threshold_ == threshold
-    assert scores["auc"]["rbm"] > 0.79
+    assert scores["auc"]["rbm"] > 0.8
+    assert scores["rmse"]["rbm"] < rmse
     assert scores["ndcg@10"]["rbm"] > max(ndcg, scores["ndcg@10"]["popularity"])
 
 
@@ -92,7 +79,7 @@ def test_one_user_all_users_and_a_new_user_agree(model, data, monkeypatch):
     assert list(top.columns) == ["item", "score"]
     assert top["score"].is_monotonic_decreasing
     assert len(set(top["item"]) - set(own["item"])) == 7
-    monkeypatch.setattr(ranking, "_BLOCK", 5000)
+    monkeypatch.setattr("shallow_ext.recommender.top._BLOCK", 5000)
     everyone = model.recommend_all(7)
     for other in (
         everyone[everyone["user"] == user][["item", "score"]].reset_index(drop=True),
@@ -123,14 +110,14 @@ def test_unknown_users_and_items(model, data):
     assert model.predict(train[:0]).shape == (0,)
 
 
-def test_items_past_the_rbm_follow_by_popularity(data, monkeypatch):
-    monkeypatch.setattr(ranking, "MOST_MODELLED", 20)
-    train = data[0]
-    user = train["user"].iloc[0]
-    top = Recommender(epochs=1).fit(train).recommend(user, 10_000)
-    assert set(top["item"]) == set(train["item"]) - set(train["item"][train["user"] == user])
-    likes = (train["rating"] >= 3).groupby(train["item"]).sum()
-    assert likes[top["item"][20:]].is_monotonic_decreasing
+def test_a_rare_item_is_found_by_those_who_like_its_company():
+    crowd = pd.DataFrame(long_tail_ratings(3000, 12_000, 60_000, seed=0))[["user", "item"]]
+    niche = [(f"fan {user}", f"niche {item}") for user in range(4) for item in range(8)]
+    frame = pd.concat([crowd, pd.DataFrame(niche, columns=["user", "item"])])
+    model = Recommender(ranking_hidden=64).fit(frame)
+    top = model.recommend(ratings=[f"niche {item}" for item in range(7)], n=10**6)
+    assert "niche 7" in top["item"][:50].tolist()
+    assert (top["score"] > 0).all()
 
 
 @pytest.mark.parametrize(
