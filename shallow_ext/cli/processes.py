@@ -2,6 +2,7 @@
 
 import os
 import sys
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -15,7 +16,8 @@ def join_group(device: str) -> None:
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:
-        dist.init_process_group("nccl" if device == "cuda" else "gloo")
+        # A process may wait for the whole of another's fit. If one dies, torchrun ends them all.
+        dist.init_process_group("nccl" if device == "cuda" else "gloo", timeout=timedelta(days=7))
     finally:
         os.dup2(stdout, 1)
         os.close(stdout)

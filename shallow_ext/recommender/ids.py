@@ -1,5 +1,6 @@
 """The user's own ids, and their row or column numbers."""
 
+import re
 import warnings
 from typing import Any
 
@@ -46,16 +47,24 @@ class Ids(identity.Labels):
         """With the column's new ids at the end, and each row's number."""
         given, rows = self.numbering(column)
         numbers = self.numbers(given.labels)
-        # Two ids of one column are never one, though both may be close to the same known id.
-        for place in np.flatnonzero(pd.Index(numbers).duplicated(False) & (numbers >= 0)):
-            if identity.spelling(given.labels[place]) != identity.spelling(
-                self.labels[numbers[place]]
-            ):
+        is_shared = pd.Index(numbers).duplicated(False)
+        for place in np.flatnonzero((numbers >= 0) & ~given.labels.isin(self.labels)):
+            own, known = map(identity.spelling, (given.labels[place], self.labels[numbers[place]]))
+            # A spreadsheet drops leading zeros, but never adds them or makes two ids of one.
+            if own != known and (is_shared[place] or (len(own) > len(known) and own[0] == "0")):
                 numbers[place] = -1
         new = numbers < 0
         numbers[new] = len(self) + np.arange(new.sum())
-        ids = Ids(self.labels.tolist() + given.labels[new].tolist()) if new.any() else self
+        labels = list(map(self._in_kind, given.labels[new].tolist()))
+        ids = Ids(self.labels.tolist() + labels) if labels else self
         return ids, torch.from_numpy(numbers)[rows]
+
+    def _in_kind(self, label: Any) -> Any:
+        """As a number or a string, like the known ids, if that is the same id."""
+        text = identity.spelling(label)
+        if self.labels.dtype.kind in "iu" and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
+            return int(text)
+        return text if isinstance(self.labels[0], str) and not isinstance(label, str) else label
 
     def find(self, values: Any) -> Tensor:
         """The number of each id, or -1 if it is unknown."""

@@ -10,9 +10,12 @@ from typing import Protocol
 import torch
 from torch import Generator, Tensor
 
+from shallow_ext._core.library import use_kernels
+from shallow_ext._core.tensors import add_rows, blocks
 from shallow_ext.layers.likelihood import weighted_sums
 from shallow_ext.optim.contrastive import Statistics, add_gradients
 from shallow_ext.ratings import Ratings
+from shallow_ext.reference.rbm import BLOCK
 
 _RATINGS_AT_ONCE = 2**21  # shuffled and masked
 
@@ -25,6 +28,14 @@ def row_sums(v: Ratings, W: Tensor, U: Tensor | None = None) -> Tensor:
 def add_row_sums_gradient(v: Ratings, grad: Tensor, grad_W: Tensor, *grad_U: Tensor) -> None:
     """The backward pass of `row_sums`."""
     columns, hidden = grad_W.shape
+    if not use_kernels(grad_W):  # the reference's update would take a negative value for a gap
+        rows, items = v.users(), v.items.long()
+        for block in blocks(v.nnz, hidden, BLOCK):
+            terms = grad.index_select(0, rows[block])
+            for target in grad_U:
+                add_rows(target, items[block], terms)
+            add_rows(grad_W, items[block], terms.mul_(v.values[block, None]))
+        return
     targets = [grad_W.t(), grad.new_zeros(hidden), grad.new_zeros(columns), *map(Tensor.t, grad_U)]
     add_gradients(targets, Statistics(v, v, grad, torch.zeros_like(grad)), 0.0, 1.0)
 

@@ -21,7 +21,6 @@ from shallow_ext.recommender.fitting import fitted
 from shallow_ext.recommender.frames import frame_of, id_list, is_several, one_users_frame
 from shallow_ext.recommender.meaning import Meaning, checked_marks
 from shallow_ext.recommender.parts import Parts
-from shallow_ext.recommender.preference import Preference
 from shallow_ext.recommender.stars import Stars
 from shallow_ext.recommender.table import Table, rows_of, with_entries
 from shallow_ext.training import Epoch
@@ -118,8 +117,8 @@ class Recommender:
                 on_epoch(name, epoch)
 
         parts = fitted(table, self, record)
-        self._adopt(parts, sorted(history))
-        return self.to(self.device)
+        self._adopt(parts.to(self.device), sorted(history))
+        return self
 
     def _adopt(self, parts: Parts, history: list[Any]) -> None:
         with _WRITING:
@@ -147,12 +146,10 @@ class Recommender:
     @isolated
     def to(self, device: Any) -> "Recommender":
         """Where it trains and ranks."""
-        self.device = torch.device(device)
-        if self._parts:
-            _, preference, ranking = self._parts
-            ranking.to(self.device)
-            if isinstance(preference, Preference):
-                preference.rbm.to(self.device)
+        with _WRITING:
+            if self._parts:
+                self._parts = self._fitted().to(torch.device(device))
+            self.device = torch.device(device)
         return self
 
     @property

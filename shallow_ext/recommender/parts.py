@@ -1,5 +1,7 @@
 """A fitted recommender's ratings and models. They never change, so any thread may read them."""
 
+import copy
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -53,12 +55,20 @@ class Parts(NamedTuple):
             preference = preference.updated(table.stars, users, items)
         return Parts(table, preference, self.ranking.grown(len(table.items)))
 
+    def to(self, device: torch.device) -> "Parts":
+        table, preference, ranking = self
+        if isinstance(preference, Preference):
+            preference = copy.deepcopy(preference)
+            preference.rbm.to(device)
+        return Parts(table, preference, Ranking(ranking.state_dict(), device))
+
     def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         table, preference, ranking = self
         settings = {
             "threshold": table.threshold,
             "implicit": table.implicit,
             "unrated": table.unrated,
+            "range": table.first_range,
             "users": table.users.labels.tolist(),
             "items": table.items.labels.tolist(),
         }
@@ -85,4 +95,7 @@ class Parts(NamedTuple):
         ranking = Ranking(storage.under("ranking", tensors))
         if not torch.equal(ranking.order.sort().values, torch.arange(len(items))):
             raise ValueError("the ranking's items are not those of the ratings")
-        return cls(Table.holding(users, items, seen, meaning), preference, ranking)
+        table = replace(
+            Table.holding(users, items, seen, meaning), first_range=settings.get("range")
+        )
+        return cls(table, preference, ranking)

@@ -34,11 +34,11 @@ class Ranking(nn.Module):
     prior: Tensor  # the logits for a user who is known to like nothing
     input_scales: Tensor  # by the count of likes; the last serves all larger counts
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, device: torch.device | None = None) -> None:
         super().__init__()
         state = _migrated(state) if "rbm.W" in state else state
         for name in ("order", "W", "a", "b", "prior", "input_scales"):
-            self.register_buffer(name, state[name])
+            self.register_buffer(name, state[name].to(device or state["W"].device))
         if not self.W.shape == (len(self.b), len(self.a)) or self.prior.shape != self.b.shape:
             raise ValueError("the ranking's weights do not fit together")
 

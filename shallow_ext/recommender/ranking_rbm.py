@@ -19,7 +19,8 @@ def _input_scale(counts: Tensor) -> Tensor:
 def _batches(likes: Ratings) -> int:
     """Larger batches spend less on moving all the weights, and more on the softmax."""
     users, items = likes.shape
-    return math.ceil(users / max(100, math.sqrt(50 * items * users / likes.nnz)))
+    batches = math.ceil(users / max(100, math.sqrt(50 * items * users / likes.nnz)))
+    return min(batches, max(users * items // 2**18, 50))  # with few items, a step's Python counts
 
 
 class RankingRBM(nn.Module):

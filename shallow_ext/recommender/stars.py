@@ -58,7 +58,7 @@ class Side(nn.Module):
 
     def read(self, places: Tensor, rows: Ratings) -> None:
         rbm = self.rbm
-        for block in blocks(len(rows), rows.nnz // max(len(rows), 1), _BLOCK):
+        for block in blocks(len(rows), rows.nnz // max(len(rows), 1) + len(rbm.a), _BLOCK):
             known = first_columns(rows[block], len(rbm.W)).to(rbm.W.device)
             self.hidden[places[block]] = rbm.hidden(known).cpu()
             self.counts[places[block]] = level_counts(rows[block], len(rbm.G))

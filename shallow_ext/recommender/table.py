@@ -1,7 +1,7 @@
 """A DataFrame of ratings as compressed rows, with its ids and the meaning of its numbers."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pandas as pd
@@ -29,6 +29,7 @@ class Table:
     implicit: bool = False
     unrated: tuple[float, ...] = ()
     with_unrated: Ratings | None = None  # `stars` and, as NaN, what was seen but not rated
+    first_range: tuple[float, float] | None = None  # of the ratings before any update
 
     @classmethod
     def of(cls, frame: pd.DataFrame, meaning: Meaning) -> "Table":
@@ -65,7 +66,7 @@ class Table:
 
     @cached_property
     def _range(self) -> tuple[float, float]:
-        low, high = self.stars.values.aminmax()
+        low, high = self.first_range or self.stars.values.aminmax()
         return float(low), float(high)
 
     def new_stars(self, frame: pd.DataFrame, strict: bool) -> Tensor:
@@ -109,7 +110,8 @@ class Table:
         latest = torch.arange(len(users)).index_copy_(
             0, touched, len(seen) + torch.arange(len(own))
         )
-        return self.holding(users, items, both[latest], self.meaning), touched, columns.unique()
+        table = self.holding(users, items, both[latest], self.meaning)
+        return replace(table, first_range=self._range), touched, columns.unique()
 
     def liked(self, stars: Ratings) -> Ratings:
         return stars.with_values(self.meaning.liked(stars.values).float())

@@ -117,6 +117,18 @@ def test_update_replaces_a_rating_and_takes_a_new_item(model):
     assert not model.knows_item("hit")
 
 
+def test_update_keeps_the_ids_and_the_scale_as_they_were(tmp_path):
+    frame = pd.DataFrame(long_tail_ratings(60, 50, 900, seed=0)).eval("rating = 20 * rating")
+    model = Recommender(threshold=60, epochs=1, ranking_epochs=1).fit(frame)
+    want = model.recommend(42, 1)
+    model.update(rated("042", {want["item"][0]: 150, "9000": 20, 9001.0: 20}))
+    pd.testing.assert_frame_equal(model.recommend(42, 1), want)
+    model.save(tmp_path / "model")
+    for twin in (model, Recommender.load(tmp_path / "model")):
+        with pytest.raises(ValueError, match="runs from 20 to 100"):
+            twin.update(rated(1, {1: 250}))
+
+
 def test_update_keeps_two_ids_of_one_column_apart(model):
     twin = copy.copy(model).update(rated("new", {"0003": 5, "3": 1}))
     assert len(twin.recommend("nobody", 1000)) == len(model.recommend("nobody", 1000)) + 1

@@ -25,8 +25,13 @@ def check_gradients(rbm, tables, device, loss_of):
     torch.testing.assert_close([g.cpu().double() for g in grads], list(want), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("seed", range(3))
-def test_the_star_rbms_gradient_is_that_of_its_full_weights(seed, device):
+def test_the_star_rbms_gradient_is_that_of_its_full_weights(seed, fused, device, monkeypatch):
+    if not fused:  # as on a GPU that has no kernels
+        for module in ("recommender.masked", "optim.contrastive"):
+            monkeypatch.setattr(f"shallow_ext.{module}.use_kernels", lambda _: False)
+        monkeypatch.setattr("shallow_ext.layers.likelihood._has_kernel", lambda *_: False)
     values, shown, masked, tables = masked_rows(4, seed)
     rbm = StarRBM(11, 5, 4)
     scores, one_hot = rbm.scores.normal_().double(), torch.eye(4).double()[values]
@@ -103,3 +108,19 @@ def test_implicit_feedback_has_no_ratings(data):
     model = Recommender(ranking_epochs=1).fit(data[0][["user", "item"]])
     with pytest.raises(ValueError, match="implicit feedback"):
         model.predict_rating(data[1])
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_tiny_tables(seed):
+    random = np.random.default_rng(seed)
+    rows = random.integers(1, [2 + seed % 4, 2 + seed % 5, 6], (1 + seed // 2, 3))
+    frame = pd.DataFrame(rows, columns=["user", "item", "rating"])
+    frame.loc[0, "rating"] = 5
+    frame = frame.drop_duplicates(["user", "item"])
+    model = Recommender(hidden=3, epochs=3, ranking_epochs=2, seed=seed).fit(frame)
+    pairs = pd.concat([frame, *(frame.add(new) for new in ([9, 0, 0], [0, 9, 0], [9, 9, 0]))])
+    for _ in range(2):
+        ratings = model.predict_rating(pairs)
+        assert ((frame["rating"].min() <= ratings) & (ratings <= 5)).all()
+        assert model.recommend_all()["score"].between(0, 1).all()
+        model.update(pairs)
