@@ -22,5 +22,5 @@ def test_ranks_talk_from_the_models_device(monkeypatch):
     monkeypatch.setattr(
         torch.distributed, "broadcast_object_list", lambda *_, device: devices.append(device)
     )
-    group.from_first(0)
+    group.from_rank(0, 0)
     assert devices == [torch.device("cuda:1")]
