@@ -72,7 +72,8 @@ class Side(nn.Module):
 
     def grown(self, rows: int) -> "Side":
         """A copy with that many rows, the new ones unknown. It shares the RBM."""
-        twin = copy.deepcopy(self, {id(self.rbm): self.rbm})
+        shared = {id(part): part for part in (self.rbm, *self.buffers(recurse=False))}
+        twin = copy.deepcopy(self, shared)
         places = torch.arange(rows + 1).clamp_max(len(self.effects) - 1)
         for name, tensor in self.named_buffers(recurse=False):
             setattr(twin, name, tensor[places])

@@ -135,9 +135,13 @@ def with_entries(
     return Ratings._compressed(rows[kept], items[kept], stars[kept], len(ratings), columns)
 
 
-def transposed(ratings: Ratings) -> Ratings:
+def as_scipy(ratings: Ratings) -> scipy.sparse.csr_matrix:
     arrays = (tensor.numpy() for tensor in (ratings.values, ratings.items, ratings.offsets))
-    by_item = scipy.sparse.csr_matrix(tuple(arrays), ratings.shape).tocsc()
+    return scipy.sparse.csr_matrix(tuple(arrays), ratings.shape)
+
+
+def transposed(ratings: Ratings) -> Ratings:
+    by_item = as_scipy(ratings).tocsc()
     offsets, users, values = map(torch.from_numpy, (by_item.indptr, by_item.indices, by_item.data))
     return Ratings._trusted(offsets.long(), users.int(), values, len(ratings))
 
