@@ -14,11 +14,12 @@ from torch import Tensor
 from benchmarks.harness import seconds
 from shallow_ext import Ratings
 from shallow_ext.recommender.evaluation import HeldOut, Scores, auc
+from shallow_ext.recommender.table import as_scipy
 from shallow_ext.recommender.top import Scorer, top_items
 
 SVD_GRID = {
     "n_factors": [20, 100],
-    "n_epochs": [20, 50],
+    "n_epochs": [20, 50, 100],
     "lr_all": [0.005, 0.01],
     "reg_all": [0.02, 0.05, 0.1],
     "init_std_dev": [0.01, 0.1],
@@ -28,9 +29,7 @@ ALS_GRID = {"factors": [16, 64], "regularization": [10, 30, 100, 300], "alpha": 
 
 
 def _likes(liked: Ratings) -> scipy.sparse.csr_matrix:
-    likes = liked.where(liked.values > 0)
-    arrays = (tensor.numpy() for tensor in (likes.values, likes.items, likes.offsets))
-    return scipy.sparse.csr_matrix(tuple(arrays), likes.shape)
+    return as_scipy(liked.where(liked.values > 0))
 
 
 def _ranked(held: HeldOut, scorer: Scorer) -> Scores:
