@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy, cross_entropy, softplus
 
+from shallow_ext._core.tensors import take_rows
+
 MOST_STATES = 2**24  # that float32 counts
 
 
@@ -106,7 +108,7 @@ class Gaussian(Units):
         return values.isinf()
 
     def of_items(self, items: Tensor) -> "Gaussian":
-        return Gaussian(self.b.index_select(0, items), self.log_sigma.index_select(0, items))
+        return Gaussian(take_rows(self.b, items), take_rows(self.log_sigma, items))
 
     def precision(self) -> Tensor:
         return (-2 * self.log_sigma).exp()

@@ -39,6 +39,15 @@ def add_rows(totals: Tensor, rows: Tensor, values: Tensor) -> Tensor:
     return totals.index_put_((rows,), values, accumulate=True)  # sorts, where index_add_ is atomic
 
 
+def take_rows(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, in the quickest way whose gradient is the same in every run."""
+    if not table.is_cpu:
+        return table[rows]  # there index_select's backward pass is atomic
+    if table.is_contiguous() or table.dim() != 2:
+        return table.index_select(0, rows)
+    return table.t().index_select(1, rows).t()
+
+
 def to_the_end(write: Callable[[], object]) -> None:
     """If Ctrl-C cuts `write` short, it is done again first. So it must only overwrite."""
     try:

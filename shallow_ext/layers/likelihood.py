@@ -13,7 +13,7 @@ from torch.nn.functional import logsigmoid
 
 from shallow_ext._core.library import is_plain_call
 from shallow_ext._core.precision import HALVES, widened, without_autocast
-from shallow_ext._core.tensors import add_rows, blocks, untracked
+from shallow_ext._core.tensors import add_rows, blocks, take_rows, untracked
 from shallow_ext._ops import logits as fused
 from shallow_ext._ops.batches import as_batch
 from shallow_ext._ops.layout import by_item
@@ -94,7 +94,7 @@ def _visible_energy(units: Units, v: Any, b: Tensor) -> Tensor:
     if not isinstance(v, Ratings):
         return -((v if missing_as is None else v.clamp_min(0)).to(b.dtype) @ b)
     if b.is_cpu:  # where embedding_bag's backward pass would take longer than all the rest
-        return -_row_sums(v, widened(b).index_select(0, v.items) * v.values.to(b.dtype)).to(b.dtype)
+        return -_row_sums(v, take_rows(widened(b), v.items) * v.values.to(b.dtype)).to(b.dtype)
     return -plain.sum_rated(v, b[:, None], v.values.to(b.dtype))[:, 0]
 
 
@@ -159,13 +159,13 @@ def pseudo_log_likelihood(v: Visible, *model: Model) -> Tensor:
 
     def of_binary(rows: Tensor, columns: Tensor, given: Tensor) -> Tensor:
         flip = 1 - 2 * given.to(W.dtype)
-        flipped = exact_softplus(logits[rows] + flip[:, None] * plain.rows_of(table, columns))
+        flipped = exact_softplus(logits[rows] + flip[:, None] * take_rows(table, columns))
         return logsigmoid(-flip * b[columns] - (flipped - active[rows]).sum(1))
 
     def of_categorical(rows: Tensor, columns: Tensor, given: Tensor) -> Tensor:
         slots = columns[:, None] * states + torch.arange(states, device=W.device)
         own = given.nan_to_num().long()[:, None]
-        weights = plain.rows_of(table, slots.flatten()).unflatten(0, slots.shape)
+        weights = take_rows(table, slots.flatten()).unflatten(0, slots.shape)
         others = logits[rows, None] + (weights - weights.take_along_dim(own[..., None], 1))
         gains = b[slots] + (exact_softplus(others) - active[rows, None]).sum(2)
         return gains.log_softmax(1).gather(1, own)[:, 0]

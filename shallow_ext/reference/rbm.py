@@ -11,7 +11,7 @@ from torch.nn.functional import embedding_bag, linear
 
 from shallow_ext._core.checks import check_like, check_optional_tensors, check_shape
 from shallow_ext._core.precision import without_autocast
-from shallow_ext._core.tensors import blocks
+from shallow_ext._core.tensors import blocks, take_rows
 from shallow_ext.chain import (
     Chain,
     Draws,
@@ -115,19 +115,12 @@ def fields_of(h: Tensor, W: Tensor, b: Tensor) -> Tensor:
     return linear(h, W.flatten(1).t(), b.reshape(-1)).unflatten(-1, W.shape[1:])
 
 
-def rows_of(table: Tensor, rows: Tensor) -> Tensor:
-    """`table[rows]`, in the way that is quicker for its layout."""
-    if table.is_contiguous():
-        return table.index_select(0, rows)
-    return table.t().index_select(1, rows).t()
-
-
 def pair_logits(h: Tensor, by_item: Tensor, b: Tensor, users: Tensor, items: Tensor) -> Tensor:
     """h[users] · by_item[items] + b[items], a block at a time."""
     logits = b.reshape(-1)[items]
     for block in blocks(len(users), by_item.shape[1], BLOCK):
-        weights = rows_of(by_item, items[block])
-        logits[block] += weights.mul_(h.index_select(0, users[block])).sum(1)
+        weights = take_rows(by_item, items[block])
+        logits[block] += weights.mul_(take_rows(h, users[block])).sum(1)
     return logits
 
 
