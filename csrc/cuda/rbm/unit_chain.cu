@@ -215,7 +215,9 @@ void run(const Device& device, const UnitChain<T>& args) {
   const Batch<T>& v0 = args.v0;
   const int64_t slots = args.visible * args.states, per_hidden = v0.rows * args.hidden;
   Matrix<const T> by_hidden = row_major(args.W, slots, args.hidden).transposed();
-  const auto copy = device.scratch<T>(v0.is_compressed() || !args.steps ? 0 : slots * args.hidden);
+  // With fewer entries than items, the copy would read more of W than a step does.
+  const auto copy =
+      device.scratch<T>(args.steps && v0.entries >= args.visible ? slots * args.hidden : 0);
   if (copy) {
     launch(device, {ceil_div(slots * args.hidden, kThreads)}, unit_transpose<T>, by_hidden,
            copy.get());

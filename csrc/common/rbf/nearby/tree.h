@@ -54,8 +54,9 @@ struct BoundsTree {
   }
 
   // In a tree of centres: `rows`, with a level that holds for their maxima, which are not yet
-  // known.
-  SHALLOW_INLINE Bounds<T> with_maxima(Radial radial, Bounds<T> rows) const {
+  // known. The search ends after `most_leaves` that matter, since any of them give a valid level.
+  SHALLOW_INLINE Bounds<T> with_maxima(Radial radial, Bounds<T> rows,
+                                       int64_t most_leaves = INT64_MAX) const {
     if (rows.level == kInfinity<T>) return rows;
     rows.level = kLargest<T>;
     const auto lowers_level = [&](const Bounds<T>& centers) {
@@ -74,7 +75,8 @@ struct BoundsTree {
     const auto search = [&](const Bounds<T>& centers) {
       return lowers_level(centers), may_matter(radial, rows, centers);
     };
-    for (int64_t leaf = 0; leaf < count(0); ++leaf) leaf = next(leaf, count(0), search);
+    for (int64_t leaf = 0; leaf < count(0) && most_leaves--; ++leaf)
+      leaf = next(leaf, count(0), search);
     return rows;
   }
 

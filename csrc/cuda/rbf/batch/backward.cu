@@ -16,7 +16,10 @@ __device__ __forceinline__ Run<T> incoming_of(const Walker<T, side>& own,
   const T* given =
       args.grad_out + own.item * args.item_stride + own.point * own_stride + own.first * stride;
   Run<T> incoming;
-  SHALLOW_RUN(k) incoming[k] = k < count ? given[k * stride] : 0;
+  SHALLOW_UNROLLED(quad, kRun<T> / 4) {
+    const Quad<T> four = load_quad(given + 4 * quad * stride, count - 4 * quad, stride);
+    SHALLOW_FOUR(j) incoming[4 * quad + j] = four[j];
+  }
   return incoming;
 }
 

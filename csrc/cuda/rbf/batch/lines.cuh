@@ -60,33 +60,34 @@ struct BatchLines {
   }
 };
 
-// Writes one point's place in each line, by a warp.
-template <class T>
+// Writes one point's place in each line, by a thread or by a warp.
+template <class T, int kLanes>
 struct PointWriter {
   T* first;
   int64_t pitch;
   bool is_spare;
 
+  __device__ __forceinline__ static int lane() { return lane_index() % kLanes; }
   __device__ __forceinline__ void copy_outputs(int64_t line, const T* from, int64_t count,
                                                int64_t stride) const {
-    for (int64_t n = lane_index(); n < count; n += kWarp)
+    for (int64_t n = lane(); n < count; n += kLanes)
       first[(line + n) * pitch] = is_spare ? 0 : from[n * stride];
   }
   __device__ __forceinline__ void copy(int64_t line, const T* from, int64_t count) const {
-    for (int64_t n = lane_index(); n < count; n += kWarp) first[(line + n) * pitch] = from[n];
+    for (int64_t n = lane(); n < count; n += kLanes) first[(line + n) * pitch] = from[n];
   }
   __device__ __forceinline__ void set(int64_t line, T value) const {
-    if (lane_index() == 0) first[line * pitch] = value;
+    if (lane() == 0) first[line * pitch] = value;
   }
 };
 
-template <class T>
+template <int kLanes, class T>
 __device__ __forceinline__ void write_row(const BatchLines<T>& job, RowExtras<T> given,
                                           int64_t item, int64_t place) {
   const RbfBatch<T>& batch = job.batch;
   const int64_t row = least(place, job.rows.points - 1), index = item * job.rows.points + row,
                 features = batch.pairs.features;
-  const PointWriter<T> writer{job.rows.at(item, place), job.rows.pitch(), place > row};
+  const PointWriter<T, kLanes> writer{job.rows.at(item, place), job.rows.pitch(), place > row};
   writer.copy(0, batch.pairs.x + index * features, features);
   const int64_t moved = job.tangents.count * features;
   writer.copy(job.extras() + kRowLines, job.tangents.x + index * moved, moved);
@@ -99,22 +100,23 @@ __device__ __forceinline__ void write_row(const BatchLines<T>& job, RowExtras<T>
   writer.copy_outputs(features, grad, batch.outputs, given.grad_out.column_stride);
   if (!batch.normalizes()) return;
   double expected = 0;
-  for (int64_t n = lane_index(); n < batch.columns(); n += kWarp) {
+  for (int64_t n = writer.lane(); n < batch.columns(); n += kLanes) {
     expected +=
         grad[n * given.grad_out.column_stride] *
         (batch.reduction == Reduction::logsumexp ? -1 : given.out[index * batch.columns() + n]);
   }
-  writer.set(job.extras() + kExpected, T(lane_sum(expected)));
+  writer.set(job.extras() + kExpected, T(lane_sum<kLanes>(expected)));
 }
 
-template <class T>
+template <int kLanes, class T>
 __device__ __forceinline__ void write_center(const BatchLines<T>& job, int64_t item,
                                              int64_t place) {
   const RbfBatch<T>& batch = job.batch;
   const Pairs<T>& pairs = batch.pairs;
   const int64_t count = pairs.num_centers, center = least(place, count - 1),
                 index = item * count + center;
-  const PointWriter<T> writer{job.centers.at(item, place), job.centers.pitch(), place > center};
+  const PointWriter<T, kLanes> writer{job.centers.at(item, place), job.centers.pitch(),
+                                      place > center};
   writer.copy(0, pairs.centers + index * pairs.features, pairs.features);
   if (batch.outputs)
     writer.copy_outputs(pairs.features, batch.weight + item * batch.outputs * count + center,
@@ -140,8 +142,8 @@ __device__ __forceinline__ void write_center(const BatchLines<T>& job, int64_t i
   writer.copy(job.extras() + kMatrix, pairs.sigmas + index * job.entries(), job.entries());
 }
 
-// A warp for each point, after a block for each coefficient scale.
-template <class T>
+// kLanes threads for each point, after a block for each coefficient scale.
+template <class T, int kLanes>
 __global__ void __launch_bounds__(kThreads)
     batch_lines(BatchLines<T> job, RowExtras<T> given, int64_t scales) {
   const Pairs<T>& pairs = job.batch.pairs;
@@ -152,12 +154,12 @@ __global__ void __launch_bounds__(kThreads)
     return find_coeff_scale(sigmas, block_shared<WarpLeasts<T>>().of,
                             job.coeff_scales + blockIdx.x);
   }
-  const int64_t index = warp_in_grid() - scales * kWarps,
+  const int64_t index = (thread_in_grid() - scales * kThreads) / kLanes,
                 both = job.rows.pitch() + job.centers.pitch();
   const int64_t item = index / both, place = index % both;
   if (item >= job.batch.items) return;
-  place < job.rows.pitch() ? write_row(job, given, item, place)
-                           : write_center(job, item, place - job.rows.pitch());
+  place < job.rows.pitch() ? write_row<kLanes>(job, given, item, place)
+                           : write_center<kLanes>(job, item, place - job.rows.pitch());
 }
 
 template <class T>
@@ -180,8 +182,11 @@ struct ScratchLines : BatchLines<T> {
     this->coeff_scales = centers.at(batch.items, 0);
     const int64_t scales = given.grad_out.data ? batch.items : 0;
     const int64_t points = batch.items * (rows.pitch() + centers.pitch());
-    launch<WarpLeasts<T>>(device, {scales + ceil_div(points, kWarps)}, batch_lines<T>,
-                          BatchLines<T>(*this), given, scales);
+    const bool is_wide = rows.lines > kWarp || centers.lines > kWarp ||
+                         (scales && batch.normalizes() && batch.columns() > kWarp);
+    launch<WarpLeasts<T>>(device, {scales + ceil_div(points, is_wide ? kWarps : kThreads)},
+                          is_wide ? batch_lines<T, kWarp> : batch_lines<T, 1>, BatchLines<T>(*this),
+                          given, scales);
   }
 };
 

@@ -102,7 +102,8 @@ __global__ void __launch_bounds__(kThreads)
   Bounds<T> leaf = scene.bounds(side, least(kLeafPoints, scene.count(side) - first),
                                 [&](int64_t n) { return first + n; });
   if (side == Side::rows && scene.seeks_maxima()) {
-    leaf = centers.with_maxima(scene.batch.pairs.radial, leaf);
+    constexpr int64_t kMostLeaves = 256;  // one thread reads them, one after another
+    leaf = centers.with_maxima(scene.batch.pairs.radial, leaf, kMostLeaves);
   }
   tree.at(0, index) = leaf;
 }

@@ -51,12 +51,14 @@ struct Walk : BatchLines<T> {
   // `memory` must outlive the launches.
   Walk(const Device& device, const BatchLines<T>& given, int64_t lines, Scratch<LongSum<T>>& memory)
       : BatchLines<T>(given), points(given.batch.items * own().points), lines(lines) {
-    constexpr int64_t kThreadsToFill = 1024, kMostBytes = 2 << 20, kMostParts = 1024;
+    constexpr int64_t kThreadsToFill = 1024, kMostBytes = 2 << 20;
+    // One thread adds up a point's parts, which should take no longer than walking one.
+    const int64_t most = clamped(int64_t(std::sqrt(double(others().points))), 32, 1024);
     const int64_t threads = device.multiprocessors *
                             least(kThreadsToFill, kMostBytes / ((lines + 1) * sizeof(LongSum<T>)));
     // Where the others skip, a broad centre must not walk all the rows alone.
     const int64_t fewest = given.nearby.pays ? clamped(others().points / points, 1, 32) : 1;
-    part_length = round_up(ceil_div(others().points, clamped(threads / points, fewest, kMostParts)),
+    part_length = round_up(ceil_div(others().points, clamped(threads / points, fewest, most)),
                            given.nearby.pays ? kLeafPoints : kRun<T>);
     tree = BoundsTree<T>(ceil_div(others().points, kLeafPoints));
     tree.nodes = nodes_of(side == Own::rows ? Own::centers : Own::rows);
