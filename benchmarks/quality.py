@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.model_selection import ParameterGrid, train_test_split
 from sklearn.svm import SVC
 
@@ -22,6 +23,7 @@ from shallow_ext.cli.rbm import split
 from shallow_ext.estimators import RBFClassifier
 from shallow_ext.recommender.evaluation import TOP, HeldOut, Scores, score_table
 from shallow_ext.recommender.meaning import Meaning
+from shallow_ext.recommender.ranking import Ranking
 from shallow_ext.recommender.stars import Stars
 from shallow_ext.recommender.table import Table
 
@@ -39,14 +41,17 @@ def _held_out(train: pd.DataFrame, test: pd.DataFrame) -> HeldOut:
 
 
 def _alone(model: Recommender, held: HeldOut) -> dict[str, Scores]:
-    """Each star RBM, and the mean of their logits, without the effects and the blend."""
-    if not isinstance(stars := model._fitted().preference, Stars):
-        return {}
+    """Each RBM without the effects, the blend and the lateral weights, and the star RBMs' mean."""
+    _, stars, ranking = model._fitted()
+    ranking = Ranking(ranking.state_dict() | {"lateral": torch.zeros(0, 0)})
+    found = {"ranking RBM": held.ranking_scores(ranking(held.training_rows, held.k)[0])}
+    if not isinstance(stars, Stars):
+        return found
     levels = stars.levels
-    by_user = stars.users.opinions(held.users, held.items, levels)[0]
-    by_item = stars.items.opinions(held.items, held.users, levels)[0]
+    by_user = stars.users.predictors(held.users, held.items, levels)[0]
+    by_item = stars.items.predictors(held.items, held.users, levels)[0]
     lifts = {"users' RBM": by_user, "items' RBM": by_item, "both RBMs": (by_user + by_item) / 2}
-    liked, found = held.table.meaning.liked(levels.stars.float()).double(), {}
+    liked = held.table.meaning.liked(levels.stars.float()).double()
     for name, lift in lifts.items():
         chances = (lift + levels.shares.log()).double().softmax(1)
         found[name] = held.star_scores(chances @ levels.stars) | held.rating_scores(chances @ liked)

@@ -308,7 +308,7 @@ def item_totals(ratings: Ratings) -> Tensor:
     return totals
 
 
-def smoothed_means(likes: Tensor, counts: Tensor) -> Tensor:
-    """Each item's share of likes, drawn toward the overall share, which an unrated item gets."""
-    overall = (likes.sum() + 1) / (counts.sum() + 2)
-    return (likes + 5 * overall) / (counts + 5)
+def smoothed_means(sums: Tensor, counts: Tensor, overall: Tensor | None = None) -> Tensor:
+    """Each item's mean, drawn toward the overall one. That is by default the share of likes."""
+    overall = (sums.sum() + 1) / (counts.sum() + 2) if overall is None else overall
+    return (sums + 5 * overall) / (counts + 5)

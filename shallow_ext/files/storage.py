@@ -17,7 +17,7 @@ from torch import Tensor
 
 from shallow_ext.files.atomic import PathLike, replacing
 
-FORMAT = 3
+FORMAT = 4
 _CHECKSUM = "shallow_ext.sha256"  # of the whole file, with zeros in its own place
 _BLANK = b"0" * 64
 _CHECKSUM_ENTRY = re.compile(rb'"shallow_ext\.sha256":"(.{64})', re.DOTALL)

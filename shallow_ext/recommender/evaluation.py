@@ -140,7 +140,7 @@ class HeldOut:
             return {"popularity": ranked_by(popularity)}
         always = self.rating_scores(torch.ones_like(self.liked))
         stars = torch.nn.functional.pad(item_totals(self.table.stars)[0], (0, 1))
-        stars = (stars + 5 * stars.sum() / counts.sum()) / (counts + 5)
+        stars = smoothed_means(stars, counts, stars.sum() / counts.sum())
         return {
             "item mean": self.star_scores(stars[self.items])
             | self.rating_scores(means[self.items])

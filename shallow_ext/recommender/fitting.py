@@ -37,7 +37,7 @@ def _ranking(table: Table, options: Any, follow: Follower) -> Ranking:
     epochs = options.ranking_epochs or usual_epochs(table.stars.nnz, 20)
     generator = torch.Generator().manual_seed(options.seed)
     follow(model.to(options.device).fit(likes, epochs, generator), epochs)
-    return model.cpu().ranking()
+    return model.cpu().ranking(likes)
 
 
 def fitted(table: Table, options: Any, on_epoch: Callable[[str, Epoch], object]) -> Parts:
@@ -51,7 +51,7 @@ def fitted(table: Table, options: Any, on_epoch: Callable[[str, Epoch], object])
         group.require_same("the settings", f"{sizes} {table.meaning}")
         advice = "; give every rank the same ratings in the same order"
         group.require_same("the ratings", digest([table.seen]).hex(), advice)
-    no_bar = True if group.rank else None if options.progress is None else not options.progress
+    no_bar = group.hides_bar(options.progress)
 
     def run(name: str) -> tuple[Any, list[Epoch]]:
         history: list[Epoch] = []

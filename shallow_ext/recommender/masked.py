@@ -45,7 +45,7 @@ def usual_epochs(ratings: int, most: int) -> int:
     return min(math.ceil(most * math.sqrt(1e6 / ratings)), most)
 
 
-class Student(Protocol):
+class MaskedModel(Protocol):
     masked_share: float
     rate: float
 
@@ -53,24 +53,24 @@ class Student(Protocol):
         """Each weight, and the precision of its Gaussian prior."""
 
     def add_gradients(self, shown: Ratings, masked: Ratings, *grads: Tensor) -> Tensor:
-        """Of the summed log loss on `masked`, which it returns."""
+        """Of the summed loss on `masked`. It returns the summed -log P of those entries."""
 
 
 class Learner:
     """Adam, at a rate that falls to 0."""
 
-    def __init__(self, student: Student, batches: int, epochs: int, generator: Generator) -> None:
-        self._student, self._batches, self._generator = student, batches, generator
+    def __init__(self, model: MaskedModel, batches: int, epochs: int, generator: Generator) -> None:
+        self._model, self._batches, self._generator = model, batches, generator
         steps = batches * epochs
-        self._rates = (student.rate * (1 - step / steps) for step in range(steps))
+        self._rates = (model.rate * (1 - step / steps) for step in range(steps))
         self._grads: list[Tensor] = []
         by_decay: dict[float, list[Tensor]] = {}
-        for weight, decay in student.decays():
+        for weight, decay in model.decays():
             weight, grad = weight.detach(), torch.zeros_like(weight)
             weight.grad = grad
             self._grads.append(grad)
             # A batch has its share of the ratings, and so of the prior.
-            by_decay.setdefault(decay * student.masked_share / batches, []).append(weight)
+            by_decay.setdefault(decay * model.masked_share / batches, []).append(weight)
         groups = [{"params": some, "weight_decay": decay} for decay, some in by_decay.items()]
         self._adam = torch.optim.Adam(groups, fused=True)
 
@@ -84,7 +84,7 @@ class Learner:
             some = batches[first : first + at_once]
             rows, sizes = ratings.select(torch.cat(some))[0], list(map(len, some))
             draws = torch.rand(rows.nnz, generator=self._generator, dtype=torch.float32)
-            mask, rows = (draws < self._student.masked_share).to(device), rows.to(device)
+            mask, rows = (draws < self._model.masked_share).to(device), rows.to(device)
             parts = (rows.where(part).split(sizes) for part in (~mask, mask))
             loss += float(sum(map(self._step, *parts)))
             count += int(mask.sum())
@@ -98,6 +98,6 @@ class Learner:
             group["lr"] = rate
         for grad in self._grads:
             grad.zero_()
-        loss = self._student.add_gradients(shown, masked, *self._grads)
+        loss = self._model.add_gradients(shown, masked, *self._grads)
         self._adam.step()
         return loss

@@ -17,7 +17,7 @@ from shallow_ext.recommender.ranking import Ranking
 from shallow_ext.recommender.stars import Stars
 from shallow_ext.recommender.table import Table, rows_of
 
-_PAIRS_AT_ONCE = 2**21
+_PAIRS_AT_ONCE = 2**15
 
 
 class Parts(NamedTuple):

@@ -26,25 +26,37 @@ def _migrated(old: State) -> State:
     }
 
 
+def _sums(weights: Tensor, units: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """For each user, the sum and the number of the rows of `weights` that their units have."""
+    read = units < len(weights)
+    offsets = offsets_of(read.long())[offsets]
+    sums = embedding_bag(units[read], weights, offsets, mode="sum", include_last_offset=True)
+    return sums, offsets.diff()
+
+
 class Ranking(nn.Module):
     order: Tensor  # The RBM's units are the first of these items. Any others follow with score 0.
     W: Tensor  # (units, hidden)
     a: Tensor
     b: Tensor
+    lateral: Tensor  # among the first units, from row to column
     prior: Tensor  # the logits for a user who is known to like nothing
     input_scales: Tensor  # by the count of likes; the last serves all larger counts
 
     def __init__(self, state: State, device: torch.device | None = None) -> None:
         super().__init__()
         state = _migrated(state) if "rbm.W" in state else state
-        for name in ("order", "W", "a", "b", "prior", "input_scales"):
+        state = {"lateral": state["b"].new_zeros(0, 0)} | state  # formats 1 to 3 have none
+        for name in ("order", "W", "a", "b", "lateral", "prior", "input_scales"):
             self.register_buffer(name, state[name].to(device or state["W"].device))
-        if not self.W.shape == (len(self.b), len(self.a)) or self.prior.shape != self.b.shape:
+        units, linked = len(self.b), min(len(self.lateral), len(self.b))
+        shapes = self.W.shape, self.prior.shape, self.lateral.shape
+        if shapes != ((units, len(self.a)), self.b.shape, (linked, linked)):
             raise ValueError("the ranking's weights do not fit together")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if "rbm" in dict(self.named_children()):
+        if not hasattr(self, "lateral"):
             Ranking.__init__(self, self.state_dict())
 
     def grown(self, items: int) -> "Ranking":
@@ -52,30 +64,32 @@ class Ranking(nn.Module):
         new = torch.arange(len(self.order), items, device=self.order.device)
         return Ranking(self.state_dict() | {"order": torch.cat([self.order, new])})
 
-    def _hidden(self, liked: Ratings) -> tuple[Tensor, Tensor]:
-        """The hidden units, and which rows have no likes to go by."""
+    def _read(self, liked: Ratings) -> tuple[Tensor, Tensor, Tensor]:
+        """The hidden units, the lateral inputs, and which rows have no likes to go by."""
         liked = liked.to(self.W.device)
         units = places_in(self.order).index_select(0, liked.items)
-        read = (liked.values > 0) & (units < len(self.W))
-        offsets = offsets_of(read.long())[liked.offsets]
-        counts = offsets.diff()
-        sums = embedding_bag(units[read], self.W, offsets, mode="sum", include_last_offset=True)
+        units.masked_fill_(~(liked.values > 0), len(self.W))
+        sums, counts = _sums(self.W, units, liked.offsets)
         scale = self.input_scales[counts.clamp_max(len(self.input_scales) - 1), None]
-        return torch.addcmul(self.a, sums, scale).tanh_(), counts == 0
+        lateral = _sums(self.lateral, units, liked.offsets)[0] if len(self.lateral) else sums[:, :0]
+        return torch.addcmul(self.a, sums, scale).tanh_(), lateral, counts == 0
 
     def _logits(self, liked: Ratings) -> Tensor:
-        hidden, blank = self._hidden(liked)
+        hidden, lateral, blank = self._read(liked)
         logits = torch.addmm(self.b, hidden, self.W.t())
+        logits[:, : len(self.lateral)].add_(lateral)
         if blank.any():
             logits[blank] = self.prior
         return logits.cpu()
 
     def chances(self, liked: Ratings, rows: Tensor, items: Tensor) -> Tensor:
         """The scores of pairs of a row and an item, which is -1 if unknown."""
-        (hidden, blank), rows = self._hidden(liked), rows.to(self.W.device)
+        (hidden, lateral, blank), rows = self._read(liked), rows.to(self.W.device)
         units = pad(places_in(self.order), (0, 1), value=len(self.W))[items]
         has_unit, units = units < len(self.W), units.clamp_max(len(self.W) - 1)
         logits = pair_logits(hidden, self.W, self.b, rows, units)
+        linked = units < len(self.lateral)
+        logits[linked] += lateral[rows[linked], units[linked]]
         return (torch.where(blank[rows], self.prior[units], logits).sigmoid() * has_unit).cpu()
 
     def forward(

@@ -7,6 +7,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from shallow_ext.ratings import Ratings
+from shallow_ext.recommender.lateral import MOST_LINKED, lateral_weights
 from shallow_ext.recommender.masked import Learner, add_row_sums_gradient, row_sums
 from shallow_ext.recommender.ranking import Ranking
 
@@ -24,10 +25,10 @@ def _batches(likes: Ratings) -> int:
 
 
 class RankingRBM(nn.Module):
-    """The masked likes are draws from a softmax over the items.
+    """An item's odds of being a masked like are its share of a softmax, times their number.
 
-    A step takes it over the items that someone in the batch likes, which keeps the cost to the
-    ratings. Each is weighted by how seldom it is there, so the sum is about that of all items.
+    A step takes the softmax over the items that someone in the batch likes, which keeps the cost to
+    the ratings. Each is weighted by how seldom it is there, so the sum is about that of all items.
     """
 
     masked_share, rate = 0.5, 0.02
@@ -63,14 +64,17 @@ class RankingRBM(nn.Module):
         for _ in range(epochs):
             yield learner.epoch(likes)
 
-    def ranking(self) -> Ranking:
+    def ranking(self, likes: Ratings) -> Ranking:
         """It reads all of a user's likes, each as weak as it was on average in training."""
         shown, items, usual = 1 - self.masked_share, len(self.W), self._usual_likes
         counts = torch.arange(items + 1, dtype=torch.float32).clamp_min(1)
         # A few likes would barely stir the hidden units, so they count nearly as a usual user's.
         boost = (usual / counts).clamp_min(1) ** 0.75
         scales = boost * shown * _input_scale(shown * counts.clamp_min(usual))
-        return Ranking(self.state_dict() | {"order": torch.arange(items), "input_scales": scales})
+        order = likes.items.bincount(minlength=items).argsort(descending=True, stable=True)
+        state = {name: getattr(self, name)[order] for name in ("W", "b", "prior")}
+        state["lateral"] = lateral_weights(likes, order[:MOST_LINKED])
+        return Ranking(state | {"a": self.a, "order": order, "input_scales": scales})
 
     def decays(self) -> list[tuple[Tensor, float]]:
         return [(self.W, 5), (self.a, 0), (self.b, 0)]
@@ -83,18 +87,20 @@ class RankingRBM(nn.Module):
         W, b = self.W.index_select(0, items), (self.b - self.log_presence)[items]
         logits = torch.addmm(b, hidden, W.t())
         logits[shown.users(), places[: shown.nnz]] = -1e4
-        chances, truth = logits.softmax(1), (masked.users(), places[shown.nnz :])
-        loss = -chances[truth].clamp_min(1e-30).log().sum()
+        shares, truth = logits.softmax(1), (masked.users(), places[shown.nnz :])
+        loss = -shares[truth].clamp_min(1e-30).log().sum()
 
         counts = masked.counts().float()
         weights = counts.clamp_min(1) ** -0.25  # so that a few keen users do not decide it all
         weights *= masked.nnz / (weights @ counts)
-        misses = chances.mul_((weights * counts)[:, None])
-        misses[truth] -= weights[truth[0]]
-        grad_W.index_copy_(0, items, misses.t() @ hidden)
-        grad_b.index_copy_(0, items, misses.sum(0))
+        misses = torch.add(shares, 1 / (counts[:, None] + 1), out=logits)
+        torch.div(shares, misses, out=misses)  # odds / (1 + odds)
+        misses[truth] -= 1
+        misses.addcmul_(shares, misses.sum(1, keepdim=True), value=-1)  # back through the softmax
+        grad_W.index_copy_(0, items, misses.t() @ (hidden * weights[:, None]))
+        grad_b.index_copy_(0, items, weights @ misses)
 
-        grad = (misses @ W).mul_(1 - hidden.square())
+        grad = (misses @ W).mul_((1 - hidden.square()) * weights[:, None])
         grad_a += grad.sum(0)
         add_row_sums_gradient(shown, grad.mul_(scale), grad_W)
         return loss

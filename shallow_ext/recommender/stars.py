@@ -20,11 +20,11 @@ from shallow_ext.recommender.table import first_columns, rows_of, transposed
 from shallow_ext.reference.rbm import sum_rated
 
 _SHRINK = 3  # an effect is a mean as if over this many more ratings, all average
-_HABIT_SHRINK = 10  # the same for the share of each level
+_SHARE_SHRINK = 10  # the same for the share of each level
 _USUAL_COUNT = 30
-_BLOCK = 2**22  # of the opinions held at once
+_BLOCK = 2**22  # of the predictors held at once
 # Where the blends start, and stay if there are few ratings. For each side: its RBM, that times
-# either side's log count, its habit, its effect and its log count. Then the score and its square.
+# either side's log count, its shares, effect and log count. Then the score and its square.
 _USUAL_BLENDS = (
     (0, 0, 0, 0.7, 0.6, 0, 0, 0, 0, 0.35, 0.85, 0, -0.1, -0.1),  # neither RBM has weights
     (0, 0, 0, 0.5, 0, 0, 0.7, 0, 0, 0, 0.3, 0, -0.1, 0),  # only the items' has
@@ -82,16 +82,16 @@ class Side(nn.Module):
     def has_weights(self, columns: Tensor) -> Tensor:
         return (columns >= 0) & (columns < len(self.rbm.W))
 
-    def opinions(self, rows: Tensor, columns: Tensor, levels: Levels) -> tuple[Tensor, ...]:
-        """The RBM's, the row's habit, its effect, and its log count."""
+    def predictors(self, rows: Tensor, columns: Tensor, levels: Levels) -> tuple[Tensor, ...]:
+        """The RBM's, the row's shares of the levels, its effect, and its log count."""
         distinct, places = rows.unique(return_inverse=True)
         known, device = self.has_weights(columns), self.rbm.W.device
         pairs = (t.to(device) for t in (self.hidden[distinct], places, columns * known))
         lift = (self.rbm.log_chances(*pairs).cpu() - levels.shares.log()) * known[:, None]
         counts = self.counts[rows]
-        habit = (counts / (_HABIT_SHRINK * levels.shares)).log1p()
+        shares = (counts / (_SHARE_SHRINK * levels.shares)).log1p()
         size = ((counts.sum(1, keepdim=True) + 1) / _USUAL_COUNT).log()
-        return lift, habit, self.effects[rows, None] * levels.scores, size
+        return lift, shares, self.effects[rows, None] * levels.scores, size
 
 
 class Stars(nn.Module):
@@ -165,28 +165,28 @@ class Stars(nn.Module):
         twin._read(users, self.levels(rows_of(stars, users)), items, self.levels(by_item))
         return twin
 
-    def _opinions(self, users: Tensor, items: Tensor) -> Tensor:
+    def _predictors(self, users: Tensor, items: Tensor) -> Tensor:
         """(pairs, levels, weights of the blend)"""
         scores, columns = self.levels.scores, []
         sides = (
-            self.users.opinions(users, items, self.levels),
-            self.items.opinions(items, users, self.levels),
+            self.users.predictors(users, items, self.levels),
+            self.items.predictors(items, users, self.levels),
         )
-        for lift, habit, effect, size in sides:
-            columns += [lift, *(lift * side[-1] for side in sides), habit, effect, size * scores]
+        for lift, shares, effect, size in sides:
+            columns += [lift, *(lift * side[-1] for side in sides), shares, effect, size * scores]
         return torch.stack(torch.broadcast_tensors(*columns, scores, scores.square()), 2)
 
     def _fit_blends(self, validation: Ratings) -> None:
-        opinions = self._opinions(validation.users(), validation.items.long())
+        predictors = self._predictors(validation.users(), validation.items.long())
         prior, truth = self.levels.shares.log(), validation.values.long()
         for has_item in (0, 1):
             for has_user in (0, 1):
                 usable, blend = (
-                    torch.ones(opinions.shape[2]).float(),
+                    torch.ones(predictors.shape[2]).float(),
                     self.blends[has_item, has_user],
                 )
-                usable[:3], usable[6:9] = has_item, has_user  # the two RBMs' opinions
-                blend.copy_(fitted_blend(opinions * usable, prior, truth, blend))
+                usable[:3], usable[6:9] = has_item, has_user  # what the two RBMs add
+                blend.copy_(fitted_blend(predictors * usable, prior, truth, blend))
 
     def forward(self, users: Tensor, items: Tensor, outcomes: Tensor) -> Tensor:
         """The expected `outcomes`, a row for each level, for pairs in which -1 is unknown."""
@@ -196,6 +196,6 @@ class Stars(nn.Module):
             blends = self.blends[
                 self.users.has_weights(pair[1]).long(), self.items.has_weights(pair[0]).long()
             ]
-            logits = (self._opinions(*pair) * blends[:, None]).sum(2) + self.levels.shares.log()
+            logits = (self._predictors(*pair) * blends[:, None]).sum(2) + self.levels.shares.log()
             found[block] = logits.double().softmax(1) @ outcomes
         return found

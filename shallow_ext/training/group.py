@@ -17,6 +17,10 @@ class ProcessGroup:
         self.size = dist.get_world_size() if joined else 1
         self.rank = dist.get_rank() if joined else 0
 
+    def hides_bar(self, progress: bool | None) -> bool | None:
+        """tqdm's `disable`. Only the first rank shows a bar, and by default only on a terminal."""
+        return True if self.rank else None if progress is None else not progress
+
     def from_rank(self, rank: int, value: T) -> T:
         """That rank's value."""
         box = [value]

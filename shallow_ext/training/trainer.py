@@ -128,7 +128,7 @@ def _train(
     progress: bool | None,
     on_epoch: Callable[[Epoch], object] | None,
 ) -> None:
-    hidden = True if run.group.rank else None if progress is None else not progress
+    hidden = run.group.hides_bar(progress)
     done, total = len(run.history) * run.batches, run.recipe.epochs * run.batches
     run.learner.load()
     with tqdm(initial=done, total=total, unit="batch", disable=hidden, leave=False) as bar:

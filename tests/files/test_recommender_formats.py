@@ -27,7 +27,7 @@ def check(model, folder, name):
 
 
 @pytest.mark.parametrize("name", ["stars", "implicit"])
-@pytest.mark.parametrize("folder", ["format2", "format3"])
+@pytest.mark.parametrize("folder", ["format2", "format3", "format4"])
 def test_a_file_opens_and_is_saved_again(folder, name, tmp_path, device):
     model = Recommender.load(FIXTURES / folder / name, device)
     check(model, folder, name)
@@ -35,7 +35,7 @@ def test_a_file_opens_and_is_saved_again(folder, name, tmp_path, device):
     check(Recommender.load(tmp_path / "model"), folder, name)
 
 
-@pytest.mark.parametrize("folder", ["format2", "format3"])
+@pytest.mark.parametrize("folder", ["format2", "format3", "format4"])
 def test_pickled_models(folder):
     """Without the table, whose ids only their own version of pandas need read."""
     model = Recommender.load(FIXTURES / folder / "stars")

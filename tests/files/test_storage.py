@@ -50,7 +50,7 @@ def test_truncated_and_foreign_files(tmp_path):
         (b"user,item,rating\n1,2,3\n", "not saved by shallow_ext"),
         (safetensors.torch.save({"w": torch.ones(1)}), "shallow_ext did not save it"),
         ((FIXTURES / "classifier").read_bytes(), "holds a saved RBF classifier"),
-        (whole.replace(b'format":"1"', b'format":"4"'), "has format 4.*upgrade"),
+        (whole.replace(b'format":"1"', b'format":"5"'), "has format 5.*upgrade"),
         (whole.replace(b"ranking.order", b"ranking.other"), "is damaged"),
     ]:
         path.write_bytes(content)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from shallow_ext import Ratings, Recommender
+from shallow_ext.recommender.lateral import lateral_weights
 from shallow_ext.recommender.levels import MOST_LEVELS, Levels
 from shallow_ext.recommender.ranking_rbm import RankingRBM
 from shallow_ext.recommender.star_rbm import StarRBM
@@ -54,11 +55,31 @@ def test_the_ranking_rbms_gradient(seed, device):
     def loss(W, a, b):
         scale = 0.75 * (shown.sum(1, keepdim=True) + 3) ** -0.65
         logits = (a + scale * (shown.double() @ W)).tanh() @ W.t() + b
-        weights = masked * masked.sum(1, keepdim=True).clamp_min(1) ** -0.25
-        log_chances = logits.masked_fill(shown, -1e4).log_softmax(1)
-        return -(log_chances * weights).sum() * masked.sum() / weights.sum()
+        counts = masked.sum(1, keepdim=True)
+        weights = counts.clamp_min(1) ** -0.25
+        odds = logits.masked_fill(shown, -1e4).log_softmax(1) + counts.log1p()
+        losses = torch.nn.functional.softplus(torch.where(masked, -odds, odds))
+        return (losses * weights).sum() * counts.sum() / (weights * counts).sum()
 
     check_gradients(RankingRBM(tables[0], 5), tables, device, loss)
+
+
+def test_each_items_lateral_weights_are_its_ridge_regression_on_the_others():
+    likes, items = (torch.rand(900, 9) < 0.3).float(), torch.tensor([7, 2, 0, 5])
+    likes[:, 2] = likes[:, 7].maximum(likes[:, 2])
+    weights = lateral_weights(Ratings.from_dense(2 * likes - 1), items)
+    for place, item in enumerate(items):
+        others = likes[:, items] * (items != item)
+        want = torch.linalg.solve(others.T @ others + 150 * torch.eye(4), others.T @ likes[:, item])
+        torch.testing.assert_close(weights[:, place], 4 * want)
+
+
+@pytest.mark.parametrize("linked", [1, 20, 1000])
+def test_predict_gives_the_scores_of_recommend_within_and_past_the_links(data, linked, monkeypatch):
+    monkeypatch.setattr("shallow_ext.recommender.ranking_rbm.MOST_LINKED", linked)
+    model = Recommender(ranking_epochs=2).fit(data[0][["user", "item"]])
+    top = model.recommend_all(40)
+    assert model.predict(top) == pytest.approx(top["score"].to_numpy(), abs=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(20))
