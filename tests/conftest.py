@@ -12,7 +12,7 @@ GPUS = ["cuda"] if torch.cuda.is_available() else []
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Under pytest-xdist, one worker compiles the emulation, and one the machine code."""
+    """Under pytest-xdist, one worker compiles the emulation, and one reads the machine code."""
     for item in items:
         for fixture in {"compiled", "cubins"}.intersection(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(fixture))

@@ -25,8 +25,8 @@ def stem_of(source):
     return f"{source.parent.name}_{source.stem}"
 
 
-def run(*command):
-    result = subprocess.run(command, capture_output=True, text=True)
+def run(*command, cwd=None):
+    result = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
     assert result.returncode == 0, result.stderr
     return result.stdout + result.stderr
 

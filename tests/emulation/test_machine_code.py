@@ -1,6 +1,7 @@
 """What nvcc makes of the float32 kernels for an H100."""
 
 import importlib.metadata
+import importlib.util
 import re
 import shutil
 from pathlib import Path
@@ -47,34 +48,36 @@ STACK_FRAMES = {
 }
 
 
-def disassembler():
-    """From the toolkit, or else from the nvidia-cuda-nvdisasm package."""
-    packages = importlib.metadata.distributions(name="nvidia-cuda-nvdisasm")
+def tool(name):
+    """From the toolkit, or else from NVIDIA's package."""
+    packages = importlib.metadata.distributions(name=f"nvidia-cuda-{name}")
     files = [file.locate() for package in packages for file in package.files or []]
-    return shutil.which("nvdisasm") or next((f for f in files if Path(f).name == "nvdisasm"), None)
+    found = shutil.which(name) or next((f for f in files if Path(f).name == name), None)
+    return found or pytest.skip(f"{name} is missing: pip install nvidia-cuda-{name}")
 
 
 @pytest.fixture(scope="module")
 def cubins(tmp_path_factory):
-    """Each compiled file, and the compiler's report on it."""
-    if not shutil.which("nvcc"):
-        pytest.skip("nvcc is not on PATH")
+    """Those of the installed library."""
+    if not (library := importlib.util.find_spec("shallow_ext._C_cuda")):
+        pytest.skip("the CUDA kernels are not built")
     folder = tmp_path_factory.mktemp("cubins")
-    flags = ["-O3", "-std=c++17", "--expt-relaxed-constexpr", "-arch=sm_90", "-cubin", "-Xptxas=-v"]
+    build.run(tool("cuobjdump"), "--extract-elf", "all", library.origin, cwd=folder)
+    return sorted(folder.glob("*.sm_90.cubin")) or pytest.skip("they are not built for sm_90")
 
-    def compile_one(source):
-        cubin = folder / f"{build.stem_of(source)}.cubin"
-        return cubin, build.run("nvcc", *flags, f"-I{build.CSRC}", source, "-o", cubin)
 
-    return dict(build.in_parallel(compile_one, build.kernel_files()))
+@pytest.fixture(scope="module")
+def frames(cubins):
+    """The bytes of stack of each kernel, by its mangled name."""
+    report = "".join(build.run(tool("cuobjdump"), "--dump-resource-usage", c) for c in cubins)
+    return dict(re.findall(r"Function (\w+):\s+REG:\d+ STACK:(\d+)", report))
 
 
 @pytest.fixture(scope="module")
 def listings(cubins):
     """The SASS of each kernel, by its mangled name."""
-    if not (tool := disassembler()):
-        pytest.skip("nvdisasm is missing: pip install nvidia-cuda-nvdisasm")
-    texts = build.in_parallel(lambda cubin: build.run(tool, "--print-code", cubin), cubins)
+    nvdisasm = tool("nvdisasm")
+    texts = build.in_parallel(lambda cubin: build.run(nvdisasm, "--print-code", cubin), cubins)
     _, *parts = re.split(r"^\.text\.(\w+):$", "".join(texts), flags=re.MULTILINE)
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
@@ -88,10 +91,8 @@ def float_variants(kernel, by_name):
 
 
 @pytest.mark.parametrize("kernel", HOT_KERNELS)
-def test_spills(cubins, kernel):
-    frames = dict(re.findall(r"Function properties for (\w+)\s+(.+)", "".join(cubins.values())))
-    for frame in float_variants(kernel, frames):
-        assert int(frame.split()[0]) <= STACK_FRAMES.get(kernel, 0), frame
+def test_spills(frames, kernel):
+    assert max(map(int, float_variants(kernel, frames))) <= STACK_FRAMES.get(kernel, 0)
 
 
 @pytest.mark.parametrize("kernel", HOT_KERNELS)
