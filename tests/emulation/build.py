@@ -10,6 +10,8 @@ CSRC = Path(__file__).parents[2] / "csrc"
 GPU = Path(__file__).parent / "gpu"
 COMPILER = "g++"
 FLAGS = ["-std=c++20", "-g1", "-fno-strict-aliasing", "-fno-math-errno", "-U_FORTIFY_SOURCE"]
+# For the kernels that take far longer to compile than to test, as each inlines every formula.
+QUICK_BUILD = ["-Og", "-Dalways_inline=", "--param=asan-instrumentation-with-call-threshold=0"]
 SANITIZERS = {
     "address": ["-fsanitize=address,undefined,bounds-strict", "-fno-sanitize-recover=all"],
     "thread": ["-fsanitize=thread"],
@@ -39,6 +41,8 @@ def in_parallel(function, items):
 def compile_object(source, sanitizer, folder, csrc=CSRC):
     """Compiles one file into `folder`, unless its preprocessed text is as it was last time."""
     options = ["-O2"] if source.stem == "scheduler" else ["-O1", *SANITIZERS[sanitizer]]
+    if source.parent.name == "batch":
+        options += QUICK_BUILD
     command = [COMPILER, *FLAGS, *options, f"-I{GPU}", f"-I{csrc}", "-x", "c++", str(source)]
     target = folder / f"{stem_of(source)}.o"
     stamp = target.with_suffix(".sha256")

@@ -157,6 +157,7 @@ def test_a_nan_stays_with_its_centre(quick_gpu, features):
     assert_gradients([gradient[1:] for gradient in got], want)
 
 
+@pytest.mark.slow
 def test_over_a_million_equal_rows(quick_gpu):
     rows = 1_100_000
     x, centers, sigmas = points(1, 2, 1)
@@ -172,6 +173,7 @@ def test_one_row_against_many_equal_centres(quick_gpu, features, count):
     check_rbf_linear(quick_gpu, inputs, torch.ones(1, count), grad=torch.ones(1, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeats", [1, 22], ids=["in parts", "in runs"])
 def test_fifty_thousand_equal_features(quick_gpu, repeats):
     x = torch.tensor([[0.7], [-0.3]]).expand(2, 50_000)
