@@ -94,7 +94,7 @@ def _visible_energy(units: Units, v: Any, b: Tensor) -> Tensor:
     if not isinstance(v, Ratings):
         return -((v if missing_as is None else v.clamp_min(0)).to(b.dtype) @ b)
     if b.is_cpu:  # where embedding_bag's backward pass would take longer than all the rest
-        return -_row_sums(v, take_rows(widened(b), v.items) * v.values.to(b.dtype)).to(b.dtype)
+        return -_row_sums(v, widened(b).index_select(0, v.items) * v.values.to(b.dtype)).to(b.dtype)
     return -plain.sum_rated(v, b[:, None], v.values.to(b.dtype))[:, 0]
 
 

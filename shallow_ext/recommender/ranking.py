@@ -36,6 +36,7 @@ def _sums(weights: Tensor, units: Tensor, offsets: Tensor) -> tuple[Tensor, Tens
 
 class Ranking(nn.Module):
     order: Tensor  # The RBM's units are the first of these items. Any others follow with score 0.
+    places: Tensor  # of each item in `order`
     W: Tensor  # (units, hidden)
     a: Tensor
     b: Tensor
@@ -49,6 +50,7 @@ class Ranking(nn.Module):
         state = {"lateral": state["b"].new_zeros(0, 0)} | state  # formats 1 to 3 have none
         for name in ("order", "W", "a", "b", "lateral", "prior", "input_scales"):
             self.register_buffer(name, state[name].to(device or state["W"].device))
+        self.register_buffer("places", places_in(self.order), persistent=False)
         units, linked = len(self.b), min(len(self.lateral), len(self.b))
         shapes = self.W.shape, self.prior.shape, self.lateral.shape
         if shapes != ((units, len(self.a)), self.b.shape, (linked, linked)):
@@ -56,7 +58,7 @@ class Ranking(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if not hasattr(self, "lateral"):
+        if not hasattr(self, "places"):
             Ranking.__init__(self, self.state_dict())
 
     def grown(self, items: int) -> "Ranking":
@@ -67,7 +69,7 @@ class Ranking(nn.Module):
     def _read(self, liked: Ratings) -> tuple[Tensor, Tensor, Tensor]:
         """The hidden units, the lateral inputs, and which rows have no likes to go by."""
         liked = liked.to(self.W.device)
-        units = places_in(self.order).index_select(0, liked.items)
+        units = self.places.index_select(0, liked.items)
         units.masked_fill_(~(liked.values > 0), len(self.W))
         sums, counts = _sums(self.W, units, liked.offsets)
         scale = self.input_scales[counts.clamp_max(len(self.input_scales) - 1), None]
@@ -85,7 +87,7 @@ class Ranking(nn.Module):
     def chances(self, liked: Ratings, rows: Tensor, items: Tensor) -> Tensor:
         """The scores of pairs of a row and an item, which is -1 if unknown."""
         (hidden, lateral, blank), rows = self._read(liked), rows.to(self.W.device)
-        units = pad(places_in(self.order), (0, 1), value=len(self.W))[items]
+        units = pad(self.places, (0, 1), value=len(self.W))[items]
         has_unit, units = units < len(self.W), units.clamp_max(len(self.W) - 1)
         logits = pair_logits(hidden, self.W, self.b, rows, units)
         linked = units < len(self.lateral)
@@ -101,7 +103,7 @@ class Ranking(nn.Module):
 
     def similar(self, item: int, n: int) -> tuple[Tensor, Tensor]:
         """The other items whose weights point most its way. None if it has no weights."""
-        unit, lengths = places_in(self.order)[item], self.W.norm(dim=1)
+        unit, lengths = self.places[item], self.W.norm(dim=1)
         others = (lengths > 0) & (unit < len(self.W) and lengths[unit] > 0)
         if not others.any():
             return self.order[:0].cpu(), self.b[:0].cpu()
